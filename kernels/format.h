@@ -1,0 +1,65 @@
+// The ways in which a file stores weights. Adding one takes a row in format.c's table and a block
+// decoder in C and in GLSL (shaders/formats.glsl).
+#pragma once
+
+#include "runtime/base/common.h"
+
+// GGUF's own numbers.
+enum format_id {
+    FORMAT_F32 = 0,
+    FORMAT_F16 = 1,
+    FORMAT_Q8_0 = 8,
+    FORMAT_BF16 = 30,
+    FORMAT_TQ1_0 = 34,
+    FORMAT_TQ2_0 = 35,
+    FORMAT_Q1_0 = 41,
+    FORMAT_Q2_0 = 42,
+    FORMAT_PQ2_0 = 142,
+    FORMAT_PTQ1_0 = 143,
+};
+
+enum { TRIT_BLOCK = 128 };
+
+// 128 weights of any ternary or binary format. Weight e is (code - 1) * scales[e / 64], and its
+// code is bits 2 * (e % 4) and up of codes[e / 4].
+struct trit_block {
+    uint8_t codes[TRIT_BLOCK / 4];
+    uint16_t scales[2]; // f16
+};
+
+struct format {
+    enum format_id id;
+    const char *name;
+    uint32_t block_values, block_bytes;
+    // Ternary and binary formats: 128, or 64 where the two scales of a trit_block may differ.
+    // Others: 0.
+    uint32_t trits_per_scale;
+    // Exactly one of these is set. `read_trits` fills weights 128 * index and up of a row that
+    // has `inputs` in all, with zero weights past its end.
+    void (*decode)(float *values, const uint8_t *blocks, size_t count);
+    void (*read_trits)(struct trit_block *block, const uint8_t *row, uint32_t inputs,
+                       uint32_t index);
+};
+
+// y[n] = sum over k of W[n][k] * x[k], as the file stores it: row after row.
+struct matrix {
+    const char *name;
+    const struct format *format;
+    uint32_t inputs, outputs;
+    const uint8_t *data;
+};
+
+// NULL for a type that we cannot read.
+const struct format *format_find(uint32_t id);
+
+static inline size_t matrix_row_bytes(const struct matrix *matrix)
+{
+    return (size_t)(matrix->inputs / matrix->format->block_values) * matrix->format->block_bytes;
+}
+
+// Writes the row's `inputs` weights.
+void matrix_decode_row(float *values, const struct matrix *matrix, uint32_t row);
+
+// Tells the kernel that these rows have been copied, so that loading holds only a window of the
+// file in memory. They stay readable.
+void matrix_release_rows(const struct matrix *matrix, uint32_t first, uint32_t count);
