@@ -1,0 +1,67 @@
+// Every option of every command. One row of the table in settings.c yields a setting's flag, its
+// INI key, its default, its range check and its line of help.
+#pragma once
+
+#include "runtime/base/error.h"
+#include "runtime/base/limits.h"
+
+// A command takes the settings of some of these groups.
+enum settings_group {
+    SETTINGS_ADDRESS = 1 << 0, // where the service is
+    SETTINGS_SERVICE = 1 << 1,
+    SETTINGS_DEVICE = 1 << 2,
+    SETTINGS_MEMORY = 1 << 3,
+    SETTINGS_REPORT = 1 << 4,
+    SETTINGS_BENCH = 1 << 5,
+    SETTINGS_SCORE = 1 << 6,
+    SETTINGS_ASK = 1 << 7,
+};
+
+enum device { DEVICE_AUTO, DEVICE_GPU, DEVICE_CPU, DEVICE_REFERENCE };
+enum gpu_feature { GPU_FEATURE_DOT = 1 << 0, GPU_FEATURE_MATRIX = 1 << 1 };
+
+struct number_list {
+    uint32_t count;
+    uint32_t values[SETTING_LIST_MAX];
+};
+
+// Text that was not given is empty.
+struct settings {
+    char config[SETTING_TEXT_MAX];
+    char model[SETTING_TEXT_MAX];
+
+    char socket[SETTING_TEXT_MAX]; // never empty
+    char listen[SETTING_TEXT_MAX], key_file[SETTING_TEXT_MAX];
+    uint32_t max_tokens; // the longest answer; 0 for no limit but the context
+
+    uint32_t device;      // enum device
+    uint32_t gpu_without; // enum gpu_feature
+    uint32_t threads;     // 0 for one on each core
+    char board[SETTING_TEXT_MAX], state_dir[SETTING_TEXT_MAX];
+
+    uint32_t slots;
+    uint32_t context; // 0 for the largest that fits
+
+    bool json, help;
+
+    struct {
+        struct number_list prefill, batch, depth;
+        uint32_t tokens;
+    } bench;
+
+    struct {
+        char text[SETTING_TEXT_MAX], ids[SETTING_TEXT_MAX], logits[SETTING_TEXT_MAX];
+        uint32_t batch, window;
+    } score;
+
+    // The arguments that are not options.
+    uint32_t word_count;
+    char **words;
+};
+
+// Defaults, then the file that --config names, then the flags. Reorders `arguments`, which leaves
+// out the program's and the command's names.
+bool settings_read(struct settings *settings, unsigned groups, int count, char **arguments,
+                   struct error *error);
+
+void settings_print_help(unsigned groups);

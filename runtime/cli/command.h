@@ -1,0 +1,22 @@
+// A command is one file that defines one of these, and one row of the table in main.c.
+#pragma once
+
+#include "runtime/base/settings.h"
+
+enum operand {
+    OPERAND_MODEL, // one path, in settings->model; the settings file may give it instead
+    OPERAND_TEXT,  // any number of settings->words
+};
+
+struct command {
+    const char *name, *summary;
+    enum operand operand;
+    unsigned groups; // enum settings_group
+    // Refuses options that do not go together: exit status 2. May be NULL.
+    bool (*check)(const struct settings *settings, struct error *error);
+    // On false, main prints the error and exits with status 1.
+    bool (*run)(const struct settings *settings, struct error *error);
+};
+
+extern const struct command serve_command, ask_command, plan_command, tune_command, bench_command,
+    score_command;
