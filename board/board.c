@@ -9,6 +9,9 @@ const struct board boards[] = {
         .title = "AMD BC-250",
         .pci_devices = {0x13fe},
         .typical_memory = 13 * GIB,
+        .celsius_limit = 85, // crashes are reported above 90
+        .has_set_clocks = true,
+        .has_extra_units = true,
     },
     {
         // Navi 10. Navi 12 and 14 have integer dot products, which `generic` uses.
@@ -16,20 +19,23 @@ const struct board boards[] = {
         .title = "AMD Radeon RX 5600 or 5700",
         .pci_devices = {0x7310, 0x7312, 0x7318, 0x7319, 0x731a, 0x731b, 0x731e, 0x731f},
         .typical_memory = 7680 * MIB,
+        .celsius_limit = 90,
     },
     {
         .name = "strix-halo",
         .title = "AMD Strix Halo",
         .pci_devices = {0x1586},
         .typical_memory = 120 * GIB,
+        .celsius_limit = 95, // firmware holds a healthy one near 87
     },
     {
         .name = "strix-point",
         .title = "AMD Strix Point",
         .pci_devices = {0x150e},
         .typical_memory = 26 * GIB,
+        .celsius_limit = 95,
     },
-    {.name = "generic", .title = "any Vulkan device"},
+    {.name = "generic", .title = "any Vulkan device", .celsius_limit = 95},
 };
 
 const size_t board_count = COUNT_OF(boards);

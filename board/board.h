@@ -10,6 +10,8 @@ struct board {
     const char *title;
     uint16_t pci_devices[16]; // AMD's; a zero ends them
     uint64_t typical_memory;  // for `plan --board`; 0 where no size is typical
+    uint32_t celsius_limit;   // above which work is paced, unless the owner sets another
+    bool has_set_clocks, has_extra_units;
 };
 
 // The last is `generic`.

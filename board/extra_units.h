@@ -1,0 +1,8 @@
+// The 16 compute units that a BC-250's firmware leaves idle.
+#pragma once
+
+#include "board/board.h"
+
+// Lasts until reboot. Call it while the GPU has no work. Needs root, debugfs and no kernel
+// lockdown.
+bool extra_units_enable(const struct card *card, struct error *error);
