@@ -12,7 +12,7 @@ static const struct point {
 } points[] = {
     [CLOCKS_STOCK] = {1500, 925}, // held only until the firmware takes the voltage back
     [CLOCKS_COOL] = {1175, 850},
-    [CLOCKS_FAST] = {1700, 920},
+    [CLOCKS_FAST] = {1700, 925},
     [CLOCKS_FASTEST] = {2000, 1000},
 };
 
