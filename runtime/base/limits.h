@@ -28,4 +28,23 @@
 
 // Files
 
+// Text
+#define TOKEN_BYTES_MAX 4096 // as a file spells it
+#define MERGES_MAX (1 << 22)
+#define TEXT_BYTES_MAX (2 << 20) // of one prompt, with its chat format
+#define MESSAGES_MAX 4096
+#define STOP_STRINGS_MAX 16
+#define STOP_BYTES_MAX 256
+
 // Service
+#define CONNECTIONS_MAX 256
+#define QUEUE_MAX 128              // requests that wait for a slot
+#define QUEUE_BYTES_MAX (8 << 20)  // a request is refused if live ones would then hold more
+#define HEAD_BYTES_MAX (32 << 10)  // request line and headers
+#define BODY_BYTES_MAX (4 << 20)
+#define ENGINE_LOSSES_MAX 3        // that one request may see with no new token between them
+#define HEAD_SECONDS_MAX 10        // from a request's first byte to the end of its headers
+#define STALL_SECONDS_MAX 60       // in which a client sends no more of a body, or takes no reply
+#define IDLE_SECONDS_MAX 120       // between the requests of a connection
+#define HOLD_SECONDS_MAX 300       // that a request waits for an engine to load
+#define SILENCE_SECONDS_MAX 5      // of a stream, before a keep-alive

@@ -1,0 +1,15 @@
+// The process that talks to clients: HTTP in, token ids to the engine, text out.
+#pragma once
+
+#include "runtime/base/settings.h"
+#include "runtime/watch/link.h"
+
+struct gguf;
+
+// All that the front takes at start-up for this model, and so the most that it ever holds.
+uint64_t front_memory(const struct gguf *file);
+
+// Loads the tokenizer of settings->model, tells watch that it is ready, and serves until the process
+// is ended. Returns only if it cannot start.
+bool front_run(const struct settings *settings, const struct front_handover *handover,
+               struct error *error);
