@@ -70,5 +70,6 @@ clean:
 	rm -rf $(BUILD)
 
 include tests/tests.mk
+include tests/lint.mk
 -include image/static.mk
 -include $(patsubst %.c,$(BUILD)/%.d,$(ALL_SOURCES) $(TEST_SOURCES)) $(SHADER_WORDS:=.d)

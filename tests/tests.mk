@@ -1,12 +1,37 @@
-# Tests. `make unit-NAME` builds and runs tests/unit/NAME_test.c alone.
+# The tests. `make unit-NAME` runs tests/unit/NAME_test.c alone, and `make pytest PYTEST=...`
+# passes arguments to pytest.
 
 TEST_SOURCES := $(wildcard tests/unit/*.c)
 UNIT_NAMES := $(patsubst tests/unit/%_test.c,%,$(filter %_test.c,$(TEST_SOURCES)))
 UNIT_RUNS := $(UNIT_NAMES:%=unit-%)
+PYTHON := image/setup/python tests/requirements.txt
+PYTEST := tests
+PYTEST_RUN = $(PYTHON) -m pytest --config-file tests/pytest.ini --quiet --trivet $(BUILD)/trivet
 
-.PHONY: test unit $(UNIT_RUNS)
-test: unit
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+SANITIZED := BUILD=$(BUILD)/sanitized LIBRARY_BUILD=$(LIBRARY_BUILD) \
+    CFLAGS='-O1 -g -Werror $(SANITIZERS)'
+
+.PHONY: test unit $(UNIT_RUNS) pytest sanitized trained-models
+
+# The passes take turns, each with every core.
+test: $(BUILD)/trivet trained-models
+	@$(MAKE) unit
+	@$(MAKE) pytest PYTEST='tests --numprocesses=$(shell nproc) --dist=worksteal'
+	@$(MAKE) sanitized
+
 unit: $(UNIT_RUNS)
+
+pytest: $(BUILD)/trivet
+	$(PYTEST_RUN) $(PYTEST)
+
+sanitized: $(LIBRARIES) $(LIBRARY_BUILD)/cmocka.o
+	@$(MAKE) $(SANITIZED) $(BUILD)/sanitized/trivet $(filter-out unit-gpu_%,$(UNIT_RUNS))
+	@$(MAKE) $(SANITIZED) pytest \
+	    PYTEST='tests --numprocesses=$(shell nproc) -m "not gpu and not unsanitized"'
+
+trained-models:
+	@$(PYTHON) -m tests.trained.twins smol.Q8_0 smol-rotated.PQ2_0 smol-ternary.PQ2_0 >/dev/null
 
 $(BUILD)/tests/unit/helpers.a: $(patsubst %.c,$(BUILD)/%.o,$(filter-out %_test.c,$(TEST_SOURCES)))
 

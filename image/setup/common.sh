@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # the variables are for the scripts that source this
 # What the set-up scripts share. Nothing is ever installed on the host: all goes into the cache.
 set -euo pipefail
 
