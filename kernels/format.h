@@ -47,6 +47,7 @@ struct matrix {
     const struct format *format;
     uint32_t inputs, outputs;
     const uint8_t *data;
+    bool mapped; // `data` lies in a mapped file
 };
 
 // NULL for a type that we cannot read.
@@ -55,6 +56,11 @@ const struct format *format_find(uint32_t id);
 static inline size_t matrix_row_bytes(const struct matrix *matrix)
 {
     return (size_t)(matrix->inputs / matrix->format->block_values) * matrix->format->block_bytes;
+}
+
+static inline size_t matrix_bytes(const struct matrix *matrix)
+{
+    return matrix_row_bytes(matrix) * matrix->outputs;
 }
 
 // Writes the row's `inputs` weights.
