@@ -24,6 +24,7 @@ endif
 all: $(BUILD)/trivet
 
 TOOL := image/setup/tool
+MODEL_PYTHON := image/setup/python image/models/requirements.txt
 # Opens a recipe: makes the target's folder and prints one short line. V=1 shows the command too.
 step = @mkdir -p $(@D) && printf '  %-6s %s\n' $1 $(or $2,$@) $(if $(V),&& set -x) &&
 

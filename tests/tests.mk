@@ -41,3 +41,9 @@ $(BUILD)/tests/unit/%_test: $(BUILD)/tests/unit/%_test.o $(BUILD)/tests/unit/hel
 
 $(UNIT_RUNS): unit-%: $(BUILD)/tests/unit/%_test
 	$(if $(filter gpu_%,$*),tests/with-lavapipe) $<
+
+# BENCH holds options for tests/bench/compare.py; BENCH=--help lists them.
+.PHONY: bench
+bench: $(BUILD)/trivet
+	@peer=$(or $(PEER),$$(tests/bench/peer-bundle)) && $(MODEL_PYTHON) -m tests.bench.compare \
+	    --trivet $< --peer "$$peer" --json $(BUILD)/bench.json $(BENCH)
