@@ -16,6 +16,9 @@
 // Settings
 #define SETTING_TEXT_MAX 1024 // bytes of a path or a name, with its end
 #define SETTING_LIST_MAX 64   // numbers in a list
+#define SETTINGS_FILE_BYTES_MAX (64 << 10)
+#define SCORE_FILE_BYTES_MAX (64 << 20)
+#define BENCH_REPEATS_MAX 99
 #define CONTEXT_MAX (1 << 24)
 #define THREADS_MAX 256
 #define KEY_BYTES_MAX 256

@@ -46,7 +46,7 @@ struct settings {
 
     struct {
         struct number_list prefill, batch, depth;
-        uint32_t tokens;
+        uint32_t tokens, repeats;
     } bench;
 
     struct {

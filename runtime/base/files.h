@@ -1,0 +1,12 @@
+// Small jobs on the owner's files.
+#pragma once
+
+#include "runtime/base/arena.h"
+#include "runtime/base/error.h"
+
+// Reads a file or a pipe as UTF-8 with LF line ends and a terminator, however an editor saved it:
+// with a byte-order mark, with CRLF, or as UTF-16. Returns NULL on failure.
+char *files_read_text(struct arena *arena, const char *path, size_t bytes_max, struct error *error);
+
+// Makes the missing folders of `path` that a '/' follows, for this user alone.
+bool files_make_folders(const char *path, struct error *error);

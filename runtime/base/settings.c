@@ -1,0 +1,398 @@
+#include "runtime/base/settings.h"
+
+#include "runtime/base/files.h"
+
+#include <ctype.h>
+#include <ini.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+enum kind {
+    KIND_SWITCH,  // bool; takes no value
+    KIND_TEXT,    // char[SETTING_TEXT_MAX]
+    KIND_PATH,    // the same; in a file, relative to that file's folder
+    KIND_NUMBER,  // uint32_t
+    KIND_NUMBERS, // struct number_list
+    KIND_CHOICE,  // uint32_t: the index of one of the words of `value`
+    KIND_CHOICES, // uint32_t: a bit for each of those words
+};
+
+struct setting {
+    const char *name, *value;
+    unsigned groups;
+    enum kind kind;
+    size_t offset;
+    const char *help, *preset;
+    uint32_t least, most;
+};
+
+#define AT(kind, field) KIND_##kind, offsetof(struct settings, field)
+
+// Only these may stand in a file. The rest say what one run is to do.
+enum { LASTING = SETTINGS_ADDRESS | SETTINGS_SERVICE | SETTINGS_DEVICE | SETTINGS_MEMORY };
+
+// clang-format off
+static const struct setting table[] = {
+    {"config", "FILE", ~0U, AT(PATH, config),
+     .help = "read settings from an INI file; flags override it"},
+    {"model", "FILE", SETTINGS_DEVICE, AT(PATH, model),
+     .help = "the GGUF file, in place of MODEL"},
+
+    {"socket", "PATH", SETTINGS_ADDRESS, AT(PATH, socket),
+     .help = "the service's UNIX socket"},
+    {"listen", "HOST:PORT", SETTINGS_SERVICE, AT(TEXT, listen),
+     .help = "serve on TCP too; needs --key-file"},
+    {"key-file", "FILE", SETTINGS_SERVICE, AT(PATH, key_file),
+     .help = "holds the key that TCP clients must send"},
+    {"max-tokens", "N", SETTINGS_SERVICE, AT(NUMBER, max_tokens),
+     "the longest answer; 0 for no limit", "0", 0, CONTEXT_MAX},
+
+    {"slots", "N", SETTINGS_MEMORY, AT(NUMBER, slots),
+     "requests answered at once", "4", 1, SLOTS_MAX},
+    {"context", "N", SETTINGS_MEMORY, AT(NUMBER, context),
+     "tokens that all slots share; 0 for all that fit", "0", 0, CONTEXT_MAX},
+
+    {"device", "auto|gpu|cpu|reference", SETTINGS_DEVICE, AT(CHOICE, device),
+     .help = "what runs the model", "auto"},
+    {"threads", "N", SETTINGS_DEVICE, AT(NUMBER, threads),
+     "of the CPU device; 0 for one on each core", "0", 0, THREADS_MAX},
+    {"gpu-without", "dot|matrix", SETTINGS_DEVICE, AT(CHOICES, gpu_without),
+     .help = "GPU features to leave unused, with commas between"},
+    {"board", "NAME", SETTINGS_DEVICE, AT(TEXT, board),
+     .help = "take this board's profile, not the detected one's"},
+    {"state-dir", "DIR", SETTINGS_DEVICE, AT(PATH, state_dir),
+     .help = "holds compiled shaders and tuned profiles"},
+
+    {"prefill", "N,...", SETTINGS_BENCH, AT(NUMBERS, bench.prefill),
+     "prompt lengths to time; 0 for none", "512", 0, CONTEXT_MAX},
+    {"batch", "N,...", SETTINGS_BENCH, AT(NUMBERS, bench.batch),
+     "streams to decode at once; 0 for none", "1,8", 0, SLOTS_MAX},
+    {"depth", "N,...", SETTINGS_BENCH, AT(NUMBERS, bench.depth),
+     "tokens that each stream already holds", "0", 0, CONTEXT_MAX},
+    {"tokens", "N", SETTINGS_BENCH, AT(NUMBER, bench.tokens),
+     "to decode in each stream", "128", 1, CONTEXT_MAX},
+    {"repeats", "N", SETTINGS_BENCH, AT(NUMBER, bench.repeats),
+     "timings of which to take the median", "3", 1, BENCH_REPEATS_MAX},
+
+    {"text", "FILE", SETTINGS_SCORE, AT(PATH, score.text),
+     .help = "the text to score"},
+    {"ids", "FILE", SETTINGS_SCORE, AT(PATH, score.ids),
+     .help = "token ids to score, with white space between"},
+    {"logits", "FILE", SETTINGS_SCORE, AT(PATH, score.logits),
+     .help = "write a row of little-endian f32 for each token"},
+    {"batch", "N", SETTINGS_SCORE, AT(NUMBER, score.batch),
+     "tokens in a step", "64", 1, STEP_ROWS_MAX},
+    {"window", "N", SETTINGS_SCORE, AT(NUMBER, score.window),
+     "start afresh after N tokens; 0: 512 of text, all ids", "0", 0, CONTEXT_MAX},
+
+    {"json", "", SETTINGS_REPORT, AT(SWITCH, json),
+     .help = "print the report as JSON"},
+    {"help", "", ~0U, AT(SWITCH, help),
+     .help = "print this"},
+};
+// clang-format on
+
+// Values
+
+static const char blanks[] = " \t";
+
+// Without the blanks around it.
+static const char *trim(const char *text, size_t *length)
+{
+    while (*length > 0 && isblank((unsigned char)text[*length - 1]))
+        --*length;
+    size_t leading = LESSER(strspn(text, blanks), *length);
+    *length -= leading;
+    return text + leading;
+}
+
+// Digits, and then perhaps a K for 1024.
+static bool parse_number(const struct setting *setting, const char *text, size_t length,
+                         uint32_t *number, struct error *error)
+{
+    char *end;
+    uint64_t value = strtoull(text, &end, 10);
+    if (toupper((unsigned char)*end) == 'K') {
+        value = LESSER(value, UINT32_MAX) * KIB;
+        end++;
+    }
+    if (!isdigit((unsigned char)*text) || end != text + length || value < setting->least ||
+        value > setting->most)
+        return FAIL(error, "'%.*s' is not a whole number from %u to %u", (int)length, text,
+                    setting->least, setting->most);
+    *number = (uint32_t)value;
+    return true;
+}
+
+static bool parse_choice(const struct setting *setting, const char *text, size_t length,
+                         uint32_t *index, struct error *error)
+{
+    *index = 0;
+    for (const char *word = setting->value; *word; ++*index) {
+        size_t word_length = strcspn(word, "|");
+        if (word_length == length && !strncasecmp(word, text, length))
+            return true;
+        word += word_length + (word[word_length] == '|');
+    }
+    return FAIL(error, "'%.*s' is not one of %s", (int)length, text, setting->value);
+}
+
+static bool parse_list(const struct setting *setting, const char *text, struct number_list *list,
+                       struct error *error)
+{
+    for (list->count = 0; text; list->count++) {
+        if (list->count == SETTING_LIST_MAX)
+            return FAIL(error, "a list holds at most %d items", SETTING_LIST_MAX);
+        size_t length = strcspn(text, ",");
+        const char *rest = text[length] ? text + length + 1 : NULL, *item = trim(text, &length);
+        if (!(setting->kind == KIND_NUMBERS ? parse_number : parse_choice)(
+                setting, item, length, &list->values[list->count], error))
+            return false;
+        text = rest;
+    }
+    return true;
+}
+
+static bool assign(struct settings *settings, const struct setting *setting, const char *text,
+                   struct error *error)
+{
+    void *field = (char *)settings + setting->offset;
+    struct number_list choices = {0};
+    switch (setting->kind) {
+    case KIND_SWITCH:
+        *(bool *)field = true;
+        return true;
+    case KIND_TEXT:
+    case KIND_PATH:
+        return snprintf(field, SETTING_TEXT_MAX, "%s", text) < SETTING_TEXT_MAX ||
+               FAIL(error, "longer than the limit of %d bytes", SETTING_TEXT_MAX - 1);
+    case KIND_NUMBER:
+        return parse_number(setting, text, strlen(text), field, error);
+    case KIND_NUMBERS:
+        return parse_list(setting, text, field, error);
+    case KIND_CHOICE:
+        return parse_choice(setting, text, strlen(text), field, error);
+    case KIND_CHOICES:
+        if (*text && !parse_list(setting, text, &choices, error))
+            return false;
+        *(uint32_t *)field = 0;
+        for (uint32_t i = 0; i < choices.count; i++)
+            *(uint32_t *)field |= 1U << choices.values[i];
+        return true;
+    }
+    __builtin_unreachable();
+}
+
+// Letter case does not matter, and '_' is '-'.
+static const struct setting *find(const char *name, size_t length, unsigned groups)
+{
+    for (const struct setting *setting = table; setting < table + COUNT_OF(table); setting++) {
+        size_t same = 0;
+        while (same < length &&
+               setting->name[same] == (name[same] == '_' ? '-' : tolower((uint8_t)name[same])))
+            same++;
+        if (same == length && !setting->name[same] && setting->groups & groups)
+            return setting;
+    }
+    return NULL;
+}
+
+// The file
+
+struct reading {
+    struct settings *settings;
+    const char *path, *rest;
+    int line, failed_line;
+    int line_of[COUNT_OF(table)];
+    struct error *error;
+};
+
+// Gives inih one line at a time, so that we know which it has. Indentation is left out, or inih
+// would take the line for more of the value above.
+static char *next_line(char *line, int room, void *context)
+{
+    struct reading *reading = context;
+    if (!*reading->rest || reading->failed_line)
+        return NULL;
+    reading->line++;
+    const char *start = reading->rest + strspn(reading->rest, blanks);
+    size_t length = strcspn(start, "\n");
+    reading->rest = start + length + (start[length] == '\n');
+    if (*start == '#' || *start == ';')
+        length = 0;
+    if (snprintf(line, (size_t)room, "%.*s\n", (int)length, start) < room)
+        return line;
+    error_set(reading->error, "longer than the limit of %d bytes", room - 2);
+    reading->failed_line = reading->line;
+    return NULL;
+}
+
+// Drops the quotes around a value and a '#' comment after it; inih has dropped a ';' comment.
+static bool bare_value(const char **value, size_t *length, struct error *error)
+{
+    static const char *const quotes[][2] = {{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}};
+    const char *text = *value;
+    for (size_t i = 0; i < COUNT_OF(quotes); i++) {
+        if (strncmp(text, quotes[i][0], strlen(quotes[i][0])) != 0)
+            continue;
+        *value += strlen(quotes[i][0]);
+        const char *end = strstr(*value, quotes[i][1]);
+        if (!end)
+            return FAIL(error, "the quotes are not closed");
+        *length = (size_t)(end - *value);
+        end += strlen(quotes[i][1]);
+        end += strspn(end, blanks);
+        return !*end || *end == '#' || FAIL(error, "'%s' follows the closing quote", end);
+    }
+    for (*length = 0; text[*length]; ++*length)
+        if (strchr("#;", text[*length]) && (*length == 0 || isblank((uint8_t)text[*length - 1])))
+            break;
+    *value = trim(text, length);
+    return true;
+}
+
+static bool assign_key(struct reading *reading, const char *name, const char *value)
+{
+    struct error *error = reading->error;
+    const struct setting *setting = find(name, strlen(name), LASTING);
+    if (!setting || setting->groups == ~0U)
+        return FAIL(error, "no setting is called '%s'", name);
+    int *line = &reading->line_of[setting - table];
+    if (*line)
+        return FAIL(error, "%s is also set on line %d; remove one", setting->name, *line);
+    *line = reading->line;
+
+    size_t length;
+    if (!bare_value(&value, &length, error))
+        return FAIL_IN(error, "%s", setting->name);
+    if (length == 0)
+        return true; // the default stays
+    const char *slash = strrchr(reading->path, '/');
+    bool relative = setting->kind == KIND_PATH && *value != '/' && slash;
+    char text[2 * SETTING_TEXT_MAX];
+    snprintf(text, sizeof text, "%.*s%.*s", relative ? (int)(slash + 1 - reading->path) : 0,
+             reading->path, (int)length, value);
+    return assign(reading->settings, setting, text, error) || FAIL_IN(error, "%s", setting->name);
+}
+
+static int on_key(void *context, const char *section, const char *name, const char *value)
+{
+    (void)section; // headings are the owner's own
+    struct reading *reading = context;
+    if (!assign_key(reading, name, value))
+        reading->failed_line = reading->line;
+    return true;
+}
+
+static bool read_file(struct settings *settings, const char *path, struct error *error)
+{
+    struct arena arena = {0};
+    struct reading reading = {.settings = settings, .path = path, .error = error};
+    reading.rest = files_read_text(&arena, path, SETTINGS_FILE_BYTES_MAX, error);
+    int malformed_line = reading.rest ? ini_parse_stream(next_line, &reading, on_key, &reading) : 0;
+    arena_free(&arena);
+    if (malformed_line)
+        return FAIL(error, "%s, line %d: expected 'name = value'", path, malformed_line);
+    if (reading.failed_line)
+        return FAIL_IN(error, "%s, line %d", path, reading.failed_line);
+    return reading.rest != NULL;
+}
+
+// The command line
+
+// Notes each flag's value in `given`, and moves the other arguments to the front.
+static bool sort_arguments(struct settings *settings, const char *given[], unsigned groups,
+                           int count, char **arguments, struct error *error)
+{
+    bool only_words = false;
+    settings->words = arguments;
+    for (int i = 0; i < count; i++) {
+        const char *flag = strcmp(arguments[i], "-h") ? arguments[i] : "--help";
+        if (only_words || flag[0] != '-' || !flag[1]) {
+            arguments[settings->word_count++] = arguments[i];
+            continue;
+        }
+        if (!strcmp(flag, "--")) {
+            only_words = true;
+            continue;
+        }
+        size_t length = strcspn(flag, "=");
+        const struct setting *setting = flag[1] == '-' ? find(flag + 2, length - 2, groups) : NULL;
+        if (!setting)
+            return FAIL(error, "unknown option %.*s", (int)length, flag);
+        const char *value = flag[length] ? flag + length + 1 : NULL;
+        if (setting->kind == KIND_SWITCH && value)
+            return FAIL(error, "--%s takes no value", setting->name);
+        if (setting->kind != KIND_SWITCH && !value) {
+            if (++i == count || !strncmp(arguments[i], "--", 2))
+                return FAIL(error, "--%s needs a value: %s", setting->name, setting->value);
+            value = arguments[i];
+        }
+        given[setting - table] = value ? value : "";
+    }
+    return true;
+}
+
+// Sets a path that is still empty, if the variable names a folder.
+static void default_under(char *path, const char *variable, const char *tail)
+{
+    const char *folder = getenv(variable);
+    if (!*path && folder && *folder == '/')
+        snprintf(path, SETTING_TEXT_MAX, "%s/%s", folder, tail);
+}
+
+// Never under /tmp, where another user could stand in for the service.
+static void default_paths(struct settings *settings)
+{
+    if (geteuid() != 0) {
+        default_under(settings->state_dir, "XDG_STATE_HOME", "trivet");
+        default_under(settings->state_dir, "HOME", ".local/state/trivet");
+        default_under(settings->socket, "XDG_RUNTIME_DIR", "trivet.sock");
+        default_under(settings->socket, "HOME", ".local/state/trivet/trivet.sock");
+    }
+    if (!*settings->state_dir)
+        snprintf(settings->state_dir, SETTING_TEXT_MAX, "/var/lib/trivet");
+    if (!*settings->socket)
+        snprintf(settings->socket, SETTING_TEXT_MAX, "/run/trivet.sock");
+}
+
+bool settings_read(struct settings *settings, unsigned groups, int count, char **arguments,
+                   struct error *error)
+{
+    *settings = (struct settings){0};
+    const char *given[COUNT_OF(table)] = {0};
+    if (!sort_arguments(settings, given, groups, count, arguments, error))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(table); i++)
+        if (table[i].preset && !assign(settings, &table[i], table[i].preset, error))
+            return false;
+    const char *config = given[find("config", strlen("config"), groups) - table];
+    if (config && !read_file(settings, config, error))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(table); i++)
+        if (given[i] && !assign(settings, &table[i], given[i], error))
+            return FAIL_IN(error, "--%s", table[i].name);
+    default_paths(settings);
+    return true;
+}
+
+void settings_print_help(unsigned groups)
+{
+    enum { HELP_COLUMN = 22 };
+    for (const struct setting *setting = table; setting < table + COUNT_OF(table); setting++) {
+        if (!(setting->groups & groups))
+            continue;
+        int column = printf("  --%s %s", setting->name, setting->value);
+        if (column >= HELP_COLUMN) {
+            putchar('\n');
+            column = 0;
+        }
+        printf("%*s%s", HELP_COLUMN - column, "", setting->help);
+        if (setting->preset)
+            printf(" [%s]", setting->preset);
+        putchar('\n');
+    }
+}

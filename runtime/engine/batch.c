@@ -1,0 +1,43 @@
+#include "runtime/engine/batch.h"
+
+#include <assert.h>
+#include <string.h>
+
+void batch_begin(struct batch *batch)
+{
+    batch->step = (struct step){
+        .runs = batch->runs,
+        .tokens = batch->tokens,
+        .output_rows = batch->output_rows,
+    };
+}
+
+void batch_add(struct batch *batch, struct run run, const uint32_t *tokens, uint32_t outputs)
+{
+    struct step *step = &batch->step;
+    assert(step->run_count < SLOTS_MAX && step->row_count + run.rows <= STEP_ROWS_MAX);
+    assert(run.rows > 0 && outputs <= run.rows);
+    batch->runs[step->run_count++] = run;
+    memcpy(batch->tokens + step->row_count, tokens, run.rows * sizeof *tokens);
+    step->row_count += run.rows;
+    for (uint32_t row = step->row_count - outputs; row < step->row_count; row++)
+        batch->output_rows[step->output_count++] = row;
+}
+
+bool batch_sample(const struct batch *batch, struct executor *executor, const struct draw *draws,
+                  uint32_t *chosen, struct error *error)
+{
+    if (!executor->methods->forward(executor, &batch->step, error))
+        return false;
+    if (batch->step.output_count == 0)
+        return executor->methods->wait(executor, error);
+    return executor->methods->sample(executor, draws, chosen, error);
+}
+
+uint32_t *batch_pages_in_order(struct arena *arena, uint32_t count)
+{
+    uint32_t *pages = TAKE(arena, uint32_t, count);
+    for (uint32_t page = 0; page < count; page++)
+        pages[page] = page;
+    return pages;
+}

@@ -1,0 +1,137 @@
+#include "runtime/engine/runner.h"
+
+#include "board/board.h"
+#include "runtime/base/files.h"
+#include "runtime/base/log.h"
+#include "runtime/engine/host_memory.h"
+
+#include <stdio.h>
+
+enum { CPU_STEP_ROWS = 128 };
+
+static struct executor_options options_from(const struct settings *settings)
+{
+    return (struct executor_options){
+        .threads = settings->threads,
+        .board = *settings->board ? settings->board : NULL,
+        .software_gpu = settings->device == DEVICE_GPU,
+        .without_dot = settings->gpu_without & GPU_FEATURE_DOT,
+        .without_matrix = settings->gpu_without & GPU_FEATURE_MATRIX,
+    };
+}
+
+static struct executor *open_device(const struct settings *settings, struct error *no_gpu,
+                                    struct error *error)
+{
+    struct executor_options options = options_from(settings);
+    if (settings->device == DEVICE_REFERENCE)
+        return reference_executor_open(&options, error);
+    if (settings->device == DEVICE_CPU)
+        return cpu_executor_open(&options, error);
+
+    char folder[SETTING_TEXT_MAX + 1];
+    snprintf(folder, sizeof folder, "%s/", settings->state_dir);
+    struct error no_folder;
+    if (files_make_folders(folder, &no_folder))
+        options.state_dir = settings->state_dir;
+    struct executor *gpu = gpu_executor_open(&options, error);
+    if (gpu && !options.state_dir)
+        log_line("%s; shaders will be compiled at every start", no_folder.text);
+    if (gpu || settings->device == DEVICE_GPU)
+        return gpu;
+    *no_gpu = *error;
+    return cpu_executor_open(&options, error);
+}
+
+static bool adopt(struct runner *runner, struct executor *executor)
+{
+    runner->executor = executor;
+    if (!executor)
+        model_close(&runner->model);
+    return executor != NULL;
+}
+
+bool runner_open(struct runner *runner, const struct settings *settings, struct error *error)
+{
+    *runner = (struct runner){0};
+    if (*settings->board && !board_named(settings->board, error))
+        return false;
+    if (!model_open(&runner->model, settings->model, error) ||
+        !adopt(runner, open_device(settings, &runner->no_gpu, error)))
+        return false;
+    runner->budget = (struct budget){host_memory_available(""), runner->executor->memory_bytes};
+    return true;
+}
+
+bool runner_imagine(struct runner *runner, const struct settings *settings, struct error *error)
+{
+    const struct board *board = board_named(settings->board, error);
+    if (!board)
+        return false;
+    if (!board->typical_memory)
+        return FAIL(error, "%s boards have no typical memory; plan on the machine, without --board",
+                    board->name);
+    *runner = (struct runner){.budget = {UINT64_MAX, board->typical_memory}};
+    struct executor_options options = options_from(settings);
+    options.measure_only = true;
+    if (!model_open(&runner->model, settings->model, error) ||
+        !adopt(runner, gpu_executor_open(&options, error)))
+        return false;
+    snprintf(runner->executor->device, sizeof runner->executor->device, "a typical %s",
+             board->title);
+    return true;
+}
+
+uint32_t runner_step_rows(const struct runner *runner)
+{
+    bool real_gpu = runner->budget.gpu != 0;
+    return real_gpu ? STEP_ROWS_MAX : CPU_STEP_ROWS;
+}
+
+bool runner_plan(struct runner *runner, const struct demand *demand, struct error *error)
+{
+    return plan_make(&runner->plan, runner->executor, &runner->model.ops, demand, runner->budget,
+                     error);
+}
+
+void runner_describe(const struct runner *runner, void (*print)(const char *line))
+{
+    char line[1024];
+    snprintf(line, sizeof line, "%s (%s) on %s%s%s", runner->model.name, runner->model.architecture,
+             runner->executor->device, *runner->no_gpu.text ? ", for want of a GPU: " : "",
+             runner->no_gpu.text);
+    print(line);
+}
+
+static void log_text(const char *line)
+{
+    log_line("%s", line);
+}
+
+bool runner_load(struct runner *runner, const struct demand *demand, bool show_plan,
+                 struct error *error)
+{
+    if (!runner_plan(runner, demand, error))
+        return false;
+    runner_describe(runner, log_text);
+    if (show_plan)
+        plan_describe(&runner->plan, log_text);
+    struct executor *executor = runner->executor;
+    return executor->methods->load(executor, &runner->model.ops, &runner->plan.capacity, error);
+}
+
+void runner_close(struct runner *runner)
+{
+    runner->executor->methods->close(runner->executor);
+    model_close(&runner->model);
+}
+
+bool runner_with(const struct settings *settings, runner_job *job, struct error *error)
+{
+    struct runner runner;
+    if (!runner_open(&runner, settings, error))
+        return false;
+    bool done = job(&runner, settings, error);
+    runner_close(&runner);
+    return done;
+}
