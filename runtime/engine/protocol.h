@@ -8,7 +8,7 @@
 #include "runtime/base/common.h"
 #include "runtime/base/limits.h"
 
-// Penalties look at the last PENALTY_WINDOW tokens: `repetition` at all of them, `presence` and
+// Penalties look at the last `penalty_window` tokens: `repetition` at all of them, `presence` and
 // `frequency` at those of the answer. kernels/step.h defines the rest.
 struct sampling {
     float temperature, top_p, min_p;
@@ -16,6 +16,7 @@ struct sampling {
     uint64_t seed;
     float repetition; // 1 for none
     float presence, frequency;
+    uint32_t penalty_window; // 0, or more than PENALTY_WINDOW, means PENALTY_WINDOW
 };
 
 struct bias {

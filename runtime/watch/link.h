@@ -2,7 +2,7 @@
 //
 // Each child is a fork of watch, with a SOCK_SEQPACKET link to it. It calls link_ready once it has
 // loaded, or returns false from its main function, whose error watch then reports. Watch ends a
-// child with SIGTERM: the front leaves that signal alone, and dies of it.
+// ready child by closing its link, so that the engine stops between steps, with the GPU idle.
 #pragma once
 
 #include "runtime/base/error.h"
@@ -17,6 +17,7 @@ const char *health_name(enum health health);
 struct offer {
     uint32_t slots;
     uint32_t context; // the most tokens in one request: prompt and answer together
+    uint32_t pool;    // tokens that all requests share
     char device[128];
 };
 
