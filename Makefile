@@ -20,11 +20,10 @@ MAKEFLAGS += --jobs=$(shell nproc)
 endif
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all clean
+.PHONY: all run clean
 all: $(BUILD)/trivet
 
 TOOL := image/setup/tool
-MODEL_PYTHON := image/setup/python image/models/requirements.txt
 # Opens a recipe: makes the target's folder and prints one short line. V=1 shows the command too.
 step = @mkdir -p $(@D) && printf '  %-6s %s\n' $1 $(or $2,$@) $(if $(V),&& set -x) &&
 
@@ -66,6 +65,9 @@ $(BUILD)/shaders/%.spv: shaders/%.comp $(BUILD)/shaders/%.inc
 # What these two embed is not known to the compiler before its first run, or at all.
 $(BUILD)/kernels/gpu/shaders.o: $(SHADER_WORDS)
 $(BUILD)/board/profile.o: $(wildcard board/profiles/*.ini)
+
+run: $(BUILD)/trivet
+	@image/run $<
 
 clean:
 	rm -rf $(BUILD)

@@ -43,7 +43,8 @@ def choose(names: Iterable[str], wanted: str) -> list[str]:
         return next(ranks, len(TYPES_BY_PREFERENCE)), len(PART.sub("", name)), name
 
     models = [name for name in names if name.endswith(".gguf") and "mmproj" not in name]
-    best = min((name for name in models if wanted.lower() in name.lower()), key=rank, default="")
+    word = re.compile(rf"(?<![a-z0-9]){re.escape(wanted)}", re.IGNORECASE)  # Q2_0 is not PQ2_0
+    best = min(filter(word.search, models), key=rank, default="")
     return sorted(name for name in models if PART.sub("", name) == PART.sub("", best))
 
 

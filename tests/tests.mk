@@ -12,7 +12,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-f
 SANITIZED := BUILD=$(BUILD)/sanitized LIBRARY_BUILD=$(LIBRARY_BUILD) \
     CFLAGS='-O1 -g -Werror $(SANITIZERS)'
 
-.PHONY: test unit $(UNIT_RUNS) pytest sanitized trained-models
+.PHONY: test unit $(UNIT_RUNS) pytest sanitized kl trained-models
 
 # The passes take turns, each with every core.
 test: $(BUILD)/trivet trained-models
@@ -30,6 +30,9 @@ sanitized: $(LIBRARIES) $(LIBRARY_BUILD)/cmocka.o
 	@$(MAKE) $(SANITIZED) pytest \
 	    PYTEST='tests --numprocesses=$(shell nproc) -m "not gpu and not unsanitized"'
 
+kl: $(BUILD)/trivet
+	$(PYTEST_RUN) tests/trained --kl-tokens=1024 --timeout=0 -rP $(if $(DEVICE),-k $(DEVICE))
+
 trained-models:
 	@$(PYTHON) -m tests.trained.twins smol.Q8_0 smol-rotated.PQ2_0 smol-ternary.PQ2_0 >/dev/null
 
@@ -45,5 +48,5 @@ $(UNIT_RUNS): unit-%: $(BUILD)/tests/unit/%_test
 # BENCH holds options for tests/bench/compare.py; BENCH=--help lists them.
 .PHONY: bench
 bench: $(BUILD)/trivet
-	@peer=$(or $(PEER),$$(tests/bench/peer-bundle)) && $(MODEL_PYTHON) -m tests.bench.compare \
+	@peer=$(or $(PEER),$$(tests/bench/peer-bundle)) && $(PYTHON) -m tests.bench.compare \
 	    --trivet $< --peer "$$peer" --json $(BUILD)/bench.json $(BENCH)
