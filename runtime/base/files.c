@@ -5,7 +5,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 // Returns NULL if the bytes are not UTF-16.
 static char *from_utf16(struct arena *arena, char *bytes, size_t *length)

@@ -14,6 +14,7 @@ enum kind {
     KIND_SWITCH,  // bool; takes no value
     KIND_TEXT,    // char[SETTING_TEXT_MAX]
     KIND_PATH,    // the same; in a file, relative to that file's folder
+    KIND_ADDRESS, // struct address
     KIND_NUMBER,  // uint32_t
     KIND_NUMBERS, // struct number_list
     KIND_CHOICE,  // uint32_t: the index of one of the words of `value`
@@ -43,7 +44,7 @@ static const struct setting table[] = {
 
     {"socket", "PATH", SETTINGS_ADDRESS, AT(PATH, socket),
      .help = "the service's UNIX socket"},
-    {"listen", "HOST:PORT", SETTINGS_SERVICE, AT(TEXT, listen),
+    {"listen", "HOST:PORT", SETTINGS_SERVICE, AT(ADDRESS, listen),
      .help = "serve on TCP too; needs --key-file"},
     {"key-file", "FILE", SETTINGS_SERVICE, AT(PATH, key_file),
      .help = "holds the key that TCP clients must send"},
@@ -140,6 +141,20 @@ static bool parse_choice(const struct setting *setting, const char *text, size_t
     return FAIL(error, "'%.*s' is not one of %s", (int)length, text, setting->value);
 }
 
+static bool parse_address(const char *text, struct address *address, struct error *error)
+{
+    *address = (struct address){0};
+    if (!*text)
+        return true;
+    int end = 0;
+    if (sscanf(text, "[%255[^]]]:%5[0-9]%n", address->host, address->port, &end) != 2 &&
+        sscanf(text, "%255[^]:/[]:%5[0-9]%n", address->host, address->port, &end) != 2)
+        end = 0;
+    if (text[end] || strtoul(address->port, NULL, 10) > UINT16_MAX)
+        return FAIL(error, "'%s' is not HOST:PORT, such as 127.0.0.1:8080 or [::]:8080", text);
+    return true;
+}
+
 static bool parse_list(const struct setting *setting, const char *text, struct number_list *list,
                        struct error *error)
 {
@@ -169,6 +184,8 @@ static bool assign(struct settings *settings, const struct setting *setting, con
     case KIND_PATH:
         return snprintf(field, SETTING_TEXT_MAX, "%s", text) < SETTING_TEXT_MAX ||
                FAIL(error, "longer than the limit of %d bytes", SETTING_TEXT_MAX - 1);
+    case KIND_ADDRESS:
+        return parse_address(text, field, error);
     case KIND_NUMBER:
         return parse_number(setting, text, strlen(text), field, error);
     case KIND_NUMBERS:

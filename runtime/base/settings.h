@@ -25,13 +25,19 @@ struct number_list {
     uint32_t values[SETTING_LIST_MAX];
 };
 
+// HOST:PORT, with an IPv6 address in brackets. Both are empty if none was given.
+struct address {
+    char host[256], port[8];
+};
+
 // Text that was not given is empty.
 struct settings {
     char config[SETTING_TEXT_MAX];
     char model[SETTING_TEXT_MAX];
 
     char socket[SETTING_TEXT_MAX]; // never empty
-    char listen[SETTING_TEXT_MAX], key_file[SETTING_TEXT_MAX];
+    struct address listen;
+    char key_file[SETTING_TEXT_MAX];
     uint32_t max_tokens; // the longest answer; 0 for no limit but the context
 
     uint32_t device;      // enum device

@@ -2,6 +2,7 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/engine/batch.h"
+#include "runtime/engine/pages.h"
 
 #include <stdlib.h>
 
@@ -141,7 +142,7 @@ bool bench_measure(struct runner *runner, const struct bench_cell *cell, uint32_
     struct arena arena = {0};
     struct streams streams = {
         .runner = runner,
-        .pages = batch_pages_in_order(&arena, runner->plan.capacity.pages),
+        .pages = pages_in_order(&arena, runner->plan.capacity.pages),
         .pages_each = pages_for(cell),
     };
     double seconds[BENCH_REPEATS_MAX] = {0};

@@ -2,6 +2,7 @@
 
 #include "runtime/base/log.h"
 #include "runtime/engine/batch.h"
+#include "runtime/engine/pages.h"
 
 #include <errno.h>
 #include <math.h>
@@ -78,7 +79,7 @@ bool score_measure(struct runner *runner, const struct score_job *job, struct sc
         .job = job,
         .executor = runner->executor,
         .vocabulary = runner->model.ops.vocabulary,
-        .pages = batch_pages_in_order(&arena, runner->plan.capacity.pages),
+        .pages = pages_in_order(&arena, runner->plan.capacity.pages),
         .logits = TAKE(&arena, float, runner->model.ops.vocabulary),
     };
     struct progress progress = progress_begin("scoring", job->count);

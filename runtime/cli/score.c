@@ -9,15 +9,13 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum { TEXT_WINDOW = 512 };
 
 static bool same_file(const char *one, const char *other)
 {
     struct stat a, b;
-    return !stat(one, &a) && !stat(other, &b) && S_ISREG(a.st_mode) && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
+    return !stat(one, &a) && !stat(other, &b) && S_ISREG(a.st_mode) && files_are_one(&a, &b);
 }
 
 static bool check(const struct settings *settings, struct error *error)

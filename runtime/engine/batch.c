@@ -33,11 +33,3 @@ bool batch_sample(const struct batch *batch, struct executor *executor, const st
         return executor->methods->wait(executor, error);
     return executor->methods->sample(executor, draws, chosen, error);
 }
-
-uint32_t *batch_pages_in_order(struct arena *arena, uint32_t count)
-{
-    uint32_t *pages = TAKE(arena, uint32_t, count);
-    for (uint32_t page = 0; page < count; page++)
-        pages[page] = page;
-    return pages;
-}

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/executor.h"
-#include "runtime/base/arena.h"
 
 struct batch {
     struct step step;
@@ -18,6 +17,3 @@ void batch_add(struct batch *batch, struct run run, const uint32_t *tokens, uint
 // Runs the step to its end, and chooses one token for each output.
 bool batch_sample(const struct batch *batch, struct executor *executor, const struct draw *draws,
                   uint32_t *chosen, struct error *error);
-
-// The pages 0, 1, 2 and so on.
-uint32_t *batch_pages_in_order(struct arena *arena, uint32_t count);

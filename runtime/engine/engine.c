@@ -1,0 +1,103 @@
+#include "runtime/engine/engine.h"
+
+#include "runtime/engine/scheduler.h"
+#include "runtime/watch/link.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <unistd.h>
+
+struct engine {
+    struct scheduler *scheduler;
+    int link, channel; // to watch, and to the front or -1
+};
+
+struct demand engine_demand(const struct runner *runner, const struct settings *settings,
+                            uint64_t front_bytes)
+{
+    uint32_t pool = settings->context ? settings->context : CONTEXT_MAX;
+    uint32_t sequence = LESSER(runner->model.context_length, pool);
+    return (struct demand){
+        .slots = settings->slots,
+        .context = settings->context,
+        .sequence = sequence,
+        .rows = runner_step_rows(runner),
+        .outputs = settings->slots,
+        .service_bytes =
+            front_bytes + scheduler_memory(settings->slots, sequence, runner->model.ops.vocabulary),
+        .remedy = "--context or --slots",
+    };
+}
+
+// The requests of the old channel went with its front.
+static void change_channel(struct engine *engine, int channel)
+{
+    if (engine->channel >= 0)
+        close(engine->channel);
+    engine->channel = channel;
+    scheduler_forget_all(engine->scheduler);
+}
+
+static void hear_watch(struct engine *engine)
+{
+    struct status status;
+    int channel;
+    while (link_read_status(engine->link, &status, &channel))
+        if (channel >= 0)
+            change_channel(engine, channel);
+}
+
+static void hear_front(struct engine *engine)
+{
+    struct order order;
+    int result;
+    while ((result = protocol_read_order(engine->channel, &order)) > 0) {
+        struct event refusal = {.id = order.id, .finish = FINISH_REFUSED};
+        if (!scheduler_obey(engine->scheduler, &order))
+            protocol_write_events(engine->channel, &refusal, 1);
+    }
+    if (result < 0)
+        change_channel(engine, -1);
+}
+
+// Every order that has come is read before each step, so a cancel waits for one step at most.
+static bool take_turn(struct engine *engine, struct error *error)
+{
+    struct pollfd polls[] = {{engine->channel, POLLIN, 0}, {engine->link, POLLIN, 0}};
+    poll(polls, COUNT_OF(polls), scheduler_busy(engine->scheduler) ? 0 : -1);
+    if (polls[0].revents)
+        hear_front(engine);
+    if (polls[1].revents)
+        hear_watch(engine);
+    if (!scheduler_busy(engine->scheduler))
+        return true;
+    struct event events[SLOTS_MAX];
+    uint32_t count;
+    if (!scheduler_step(engine->scheduler, events, &count, error))
+        return false;
+    protocol_write_events(engine->channel, events, count);
+    return true;
+}
+
+bool engine_serve(struct runner *runner, int link, struct error *error)
+{
+    const struct plan *plan = &runner->plan;
+    struct arena arena = {0};
+    struct engine engine = {
+        .scheduler = scheduler_open(&arena, runner->executor, plan, runner->model.ops.vocabulary),
+        .link = link,
+        .channel = -1,
+    };
+    struct offer offer = {
+        .slots = plan->capacity.slots,
+        .context = plan->sequence,
+        .pool = plan->context,
+    };
+    snprintf(offer.device, sizeof offer.device, "%s", runner->executor->device);
+    arenas_seal();
+    link_ready(link, &offer);
+    while (take_turn(&engine, error))
+        continue;
+    arena_free(&arena);
+    return false;
+}

@@ -1,0 +1,7 @@
+// The first process: it holds the sockets, and keeps a front and an engine alive.
+#pragma once
+
+#include "runtime/base/settings.h"
+
+// Returns true once a signal has stopped the service, and false if it could not start.
+bool watch_run(const struct settings *settings, struct error *error);
