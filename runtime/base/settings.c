@@ -364,8 +364,8 @@ static void default_under(char *path, const char *variable, const char *tail)
 // Never under /tmp, where another user could stand in for the service.
 static void default_paths(struct settings *settings)
 {
+    default_under(settings->state_dir, "XDG_STATE_HOME", "trivet");
     if (geteuid() != 0) {
-        default_under(settings->state_dir, "XDG_STATE_HOME", "trivet");
         default_under(settings->state_dir, "HOME", ".local/state/trivet");
         default_under(settings->socket, "XDG_RUNTIME_DIR", "trivet.sock");
         default_under(settings->socket, "HOME", ".local/state/trivet/trivet.sock");

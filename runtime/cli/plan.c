@@ -16,16 +16,11 @@ static void print_json(const struct runner *runner)
         const char *key;
         uint64_t number;
     } fields[] = {
-        {"slots", plan->capacity.slots},
-        {"context", plan->context},
-        {"request_context", plan->sequence},
-        {"weights_bytes", plan->footprint.weights},
-        {"kv_bytes", plan->footprint.kv},
-        {"state_bytes", plan->footprint.state},
-        {"work_bytes", plan->footprint.work},
-        {"service_bytes", plan->service_bytes},
-        {"total_bytes", plan_total(plan)},
-        {"available_bytes", plan_available(plan)},
+        {"slots", plan->capacity.slots},      {"context", plan->context},
+        {"request_context", plan->sequence},  {"weights_bytes", plan->footprint.weights},
+        {"kv_bytes", plan->footprint.kv},     {"state_bytes", plan->footprint.state},
+        {"work_bytes", plan->footprint.work}, {"service_bytes", plan->service_bytes},
+        {"total_bytes", plan_total(plan)},    {"available_bytes", plan_available(plan)},
     };
     struct report_json json;
     report_begin(&json, runner);

@@ -7,5 +7,6 @@
 struct demand engine_demand(const struct runner *runner, const struct settings *settings,
                             uint64_t front_bytes);
 
-// Serves with a loaded runner until watch ends the process. Returns only when the device has failed.
+// Serves with a loaded runner until watch ends the process. Returns only when the device has
+// failed.
 bool engine_serve(struct runner *runner, int link, struct error *error);

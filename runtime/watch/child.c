@@ -25,9 +25,8 @@ static bool check_model_file(const struct inheritance *inheritance, struct error
     const char *path = inheritance->settings.model;
     const struct stat *before = &inheritance->model_file;
     struct stat now;
-    if (stat(path, &now) != 0 ||
-        (files_are_one(&now, before) && now.st_size == before->st_size &&
-         now.st_mtime == before->st_mtime))
+    if (stat(path, &now) != 0 || (files_are_one(&now, before) && now.st_size == before->st_size &&
+                                  now.st_mtime == before->st_mtime))
         return true; // opening a missing file will say so
     return FAIL(error, "%s has changed since the service started; restart trivet", path);
 }

@@ -102,7 +102,8 @@ static void note_tcp_address(struct listeners *listeners)
              bound.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
 }
 
-static bool open_tcp(struct listeners *listeners, const struct address *address, struct error *error)
+static bool open_tcp(struct listeners *listeners, const struct address *address,
+                     struct error *error)
 {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *found;
     int failure = getaddrinfo(address->host, address->port, &hints, &found);
@@ -114,7 +115,8 @@ static bool open_tcp(struct listeners *listeners, const struct address *address,
     int cause = errno;
     freeaddrinfo(found);
     if (listener < 0)
-        return FAIL(error, "cannot listen on port %s of %s: %s", address->port, address->host, strerror(cause));
+        return FAIL(error, "cannot listen on port %s of %s: %s", address->port, address->host,
+                    strerror(cause));
     listeners->handover.tcp_listener = listener;
     note_tcp_address(listeners);
     return true;
@@ -127,9 +129,9 @@ bool listeners_open(struct listeners *listeners, const struct settings *settings
         .handover = {.link = -1, .unix_listener = -1, .tcp_listener = -1},
         .path = settings->socket,
     };
-    bool opened = !*settings->listen.host ||
-                  (read_key(listeners->handover.key, settings->key_file, error) &&
-                   open_tcp(listeners, &settings->listen, error));
+    bool opened =
+        !*settings->listen.host || (read_key(listeners->handover.key, settings->key_file, error) &&
+                                    open_tcp(listeners, &settings->listen, error));
     if (opened && open_unix(listeners, error))
         return true;
     listeners_close(listeners);

@@ -9,7 +9,7 @@
 struct listeners {
     struct front_handover handover; // all but its link
     const char *path;
-    struct stat file; // of the UNIX socket, as we made it
+    struct stat file;     // of the UNIX socket, as we made it
     char tcp_address[80]; // as bound, so with the port that 0 stood for; or empty
 };
 

@@ -20,8 +20,9 @@
 
 // Seconds. The first restart is at once, and each that follows it soon waits twice as long.
 static const double BACK_OFF_LEAST = 0.1, BACK_OFF_MOST = 30;
-static const double STEADY_AFTER = 10; // a child that has served this long starts with a clean slate
-static const double STOP_GRACE = 5;    // to end by itself, and then again to die of SIGKILL
+static const double STEADY_AFTER =
+    10;                             // a child that has served this long starts with a clean slate
+static const double STOP_GRACE = 5; // to end by itself, and then again to die of SIGKILL
 
 enum { FAILED_AFTER_STARTS = 3 }; // in a row that never got ready; watch goes on trying
 
@@ -31,8 +32,8 @@ enum happening { ON_TIMER, ON_READY, ON_DEATH, ON_STOP, HAPPENING_COUNT };
 struct child {
     enum role role;
     enum state state;
-    pid_t pid; // 0 once reaped
-    int link;  // or -1
+    pid_t pid;    // 0 once reaped
+    int link;     // or -1
     double timer; // when ON_TIMER is due; INFINITY for never
     double ready_at, back_off;
     uint32_t failed_starts;
@@ -62,7 +63,7 @@ static enum health health_of(const struct watch *watch)
     const struct child *engine = &watch->children[ROLE_ENGINE];
     if (!watch->inheritance.restart)
         return HEALTH_LOADING;
-    if (engine->state != UP)
+    if (engine->state != UP || engine->link < 0)
         return engine->failed_starts < FAILED_AFTER_STARTS ? HEALTH_RECOVERING : HEALTH_FAILED;
     return strcmp(watch->status.offer.device, watch->first_offer.device) ? HEALTH_DEGRADED
                                                                          : HEALTH_OK;
@@ -273,8 +274,10 @@ static void take_turn(struct watch *watch)
         if (watch->stopping)
             happen(watch, &children[i], ON_STOP);
         hear(watch, &children[i]);
-        if (polls[i].revents & POLLHUP) // it is dying, which on a GPU can take long
+        if (polls[i].revents & POLLHUP) { // it is dying, which on a GPU can take long
             close_link(&children[i]);
+            tell_children(watch, NULL);
+        }
         reap(watch, &children[i]);
         if (clock_seconds() >= children[i].timer)
             happen(watch, &children[i], ON_TIMER);
@@ -312,7 +315,8 @@ bool watch_run(const struct settings *settings, struct error *error)
     stat(settings->model, &watch.inheritance.model_file); // the front reports a missing one
     bool listening = listeners_open(&watch.inheritance.listeners, settings, error);
     if (listening) {
-        while (watch.children[ROLE_FRONT].state != GONE || watch.children[ROLE_ENGINE].state != GONE)
+        while (watch.children[ROLE_FRONT].state != GONE ||
+               watch.children[ROLE_ENGINE].state != GONE)
             take_turn(&watch);
         listeners_close(&watch.inheritance.listeners);
     }
