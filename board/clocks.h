@@ -4,10 +4,8 @@
 
 #include "board/board.h"
 
+// In the order of the words of --clocks.
 enum clocks { CLOCKS_UNTOUCHED, CLOCKS_STOCK, CLOCKS_COOL, CLOCKS_FAST, CLOCKS_FASTEST };
-
-// In the order of the enum, for the settings table.
-#define CLOCKS_NAMES "untouched|stock|cool|fast|fastest"
 
 // Lasts until the next setting or reboot. Needs root.
 bool clocks_set(const struct card *card, enum clocks clocks, struct error *error);

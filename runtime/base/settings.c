@@ -67,6 +67,13 @@ static const struct setting table[] = {
     {"state-dir", "DIR", SETTINGS_DEVICE, AT(PATH, state_dir),
      .help = "holds compiled shaders and tuned profiles"},
 
+    {"clocks", "untouched|stock|cool|fast|fastest", SETTINGS_DEVICE, AT(CHOICE, clocks),
+     .help = "a BC-250's GPU clock and voltage; needs root", "untouched"},
+    {"extra-cus", "off|on", SETTINGS_DEVICE, AT(CHOICE, extra_cus),
+     .help = "use all 40 of a BC-250's CUs; needs root", "off"},
+    {"heat-limit", "CELSIUS", SETTINGS_DEVICE, AT(NUMBER, heat_limit),
+     "slow down above this; 0 for the board's own", "0", 0, 95},
+
     {"prefill", "N,...", SETTINGS_BENCH, AT(NUMBERS, bench.prefill),
      "prompt lengths to time; 0 for none", "512", 0, CONTEXT_MAX},
     {"batch", "N,...", SETTINGS_BENCH, AT(NUMBERS, bench.batch),

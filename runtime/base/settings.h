@@ -45,6 +45,10 @@ struct settings {
     uint32_t threads;     // 0 for one on each core
     char board[SETTING_TEXT_MAX], state_dir[SETTING_TEXT_MAX];
 
+    uint32_t clocks;     // enum clocks, in board/clocks.h
+    uint32_t extra_cus;  // 0 or 1
+    uint32_t heat_limit; // degrees Celsius; 0 for the board's own
+
     uint32_t slots;
     uint32_t context; // 0 for the largest that fits
 

@@ -67,6 +67,16 @@ static uint32_t varied_token(const struct streams *streams, uint32_t stream, uin
     return draw_hash(stream, position, 0) % streams->runner->model.ops.vocabulary;
 }
 
+static bool take_step(struct streams *streams, const struct draw *draws, uint32_t *chosen,
+                      struct error *error)
+{
+    double started = clock_seconds();
+    if (!batch_sample(&streams->batch, streams->runner->executor, draws, chosen, error))
+        return false;
+    care_rest(&streams->runner->care, started);
+    return true;
+}
+
 // Reads a prompt, and draws the token that follows it.
 static bool prefill(struct streams *streams, uint32_t stream, uint32_t position, uint32_t count,
                     struct error *error)
@@ -81,8 +91,7 @@ static bool prefill(struct streams *streams, uint32_t stream, uint32_t position,
                   position + rows == end);
         position += rows;
         struct draw draw = draw_at(stream, position);
-        if (!batch_sample(&streams->batch, streams->runner->executor, &draw,
-                          &streams->last_tokens[stream], error))
+        if (!take_step(streams, &draw, &streams->last_tokens[stream], error))
             return false;
     }
     return true;
@@ -98,8 +107,7 @@ static bool decode(struct streams *streams, const struct bench_cell *cell, struc
                       &streams->last_tokens[stream], 1);
             draws[stream] = draw_at(stream, position + 1);
         }
-        if (!batch_sample(&streams->batch, streams->runner->executor, draws, streams->last_tokens,
-                          error))
+        if (!take_step(streams, draws, streams->last_tokens, error))
             return false;
     }
     return true;

@@ -1,5 +1,6 @@
 #include "runtime/check/score.h"
 
+#include "runtime/base/clock.h"
 #include "runtime/base/log.h"
 #include "runtime/engine/batch.h"
 #include "runtime/engine/pages.h"
@@ -87,7 +88,9 @@ bool score_measure(struct runner *runner, const struct score_job *job, struct sc
     for (uint32_t first = 0; done && first < job->count;) {
         uint32_t end = LESSER(ROUND_UP(first + 1, job->window), job->count);
         uint32_t rows = LESSER(job->batch, end - first);
+        double started = clock_seconds();
         done = score_step(&scoring, first, rows, end, error);
+        care_rest(&runner->care, started);
         progress_advance(&progress, rows);
         first += rows;
     }

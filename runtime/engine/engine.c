@@ -1,5 +1,6 @@
 #include "runtime/engine/engine.h"
 
+#include "runtime/base/clock.h"
 #include "runtime/engine/scheduler.h"
 #include "runtime/watch/link.h"
 
@@ -9,6 +10,7 @@
 
 struct engine {
     struct scheduler *scheduler;
+    struct care *care;
     int link, channel; // to watch, and to the front or -1
 };
 
@@ -73,9 +75,11 @@ static bool take_turn(struct engine *engine, struct error *error)
         return true;
     struct event events[SLOTS_MAX];
     uint32_t count;
+    double started = clock_seconds();
     if (!scheduler_step(engine->scheduler, events, &count, error))
         return false;
     protocol_write_events(engine->channel, events, count);
+    care_rest(engine->care, started);
     return true;
 }
 
@@ -85,6 +89,7 @@ bool engine_serve(struct runner *runner, int link, struct error *error)
     struct arena arena = {0};
     struct engine engine = {
         .scheduler = scheduler_open(&arena, runner->executor, plan, runner->model.ops.vocabulary),
+        .care = &runner->care,
         .link = link,
         .channel = -1,
     };

@@ -53,7 +53,7 @@ static bool adopt(struct runner *runner, struct executor *executor)
 
 bool runner_open(struct runner *runner, const struct settings *settings, struct error *error)
 {
-    *runner = (struct runner){0};
+    *runner = (struct runner){.settings = settings};
     if (*settings->board && !board_named(settings->board, error))
         return false;
     if (!model_open(&runner->model, settings->model, error) ||
@@ -117,7 +117,8 @@ bool runner_load(struct runner *runner, const struct demand *demand, bool show_p
     if (show_plan)
         plan_describe(&runner->plan, log_text);
     struct executor *executor = runner->executor;
-    return executor->methods->load(executor, &runner->model.ops, &runner->plan.capacity, error);
+    return care_start(&runner->care, executor, runner->settings, error) &&
+           executor->methods->load(executor, &runner->model.ops, &runner->plan.capacity, error);
 }
 
 void runner_close(struct runner *runner)

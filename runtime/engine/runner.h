@@ -2,15 +2,18 @@
 #pragma once
 
 #include "runtime/base/settings.h"
+#include "runtime/engine/care.h"
 #include "runtime/engine/plan.h"
 #include "runtime/model/model.h"
 
 struct runner {
+    const struct settings *settings;
     struct model model;
     struct executor *executor;
     struct error no_gpu; // why `auto` took the CPU; else empty
     struct budget budget;
     struct plan plan;
+    struct care care;
 };
 
 // Opens the model and the device that the settings name. A failure leaves nothing to close.

@@ -40,10 +40,9 @@ static const char *place(const char *name)
 
 static void put_text(const char *name, const char *text)
 {
-    FILE *file = fopen(place(name), "w");
-    assert_non_null(file);
-    fputs(text, file);
-    fclose(file);
+    int file = open(place(name), O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    assert_int_equal(write(file, text, strlen(text)), strlen(text));
+    close(file);
 }
 
 static void put_number(const char *name, uint64_t number)
@@ -115,7 +114,7 @@ static uint64_t budget_mib(uint64_t carve_out, uint64_t gtt, uint64_t ram, bool 
              "MemTotal:       %8llu kB\nMemFree:          100000 kB\nMemAvailable:     200000 kB\n"
              "Active(anon):     524288 kB\nInactive(anon):   262144 kB\n"
              "Active(file):      90000 kB\nSUnreclaim:       262144 kB\n",
-             (unsigned long long)(ram * KIB));
+             (unsigned long long)ram * 1024);
     put_text("proc/meminfo", meminfo);
     put_number(GPU "mem_info_vram_total", carve_out * MIB);
     put_number(GPU "mem_info_vram_used", 16 * MIB);
