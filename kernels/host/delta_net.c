@@ -35,7 +35,7 @@ void host_lay_out_delta_net(struct host *host, const struct op *op, uint32_t op_
     const struct delta_net *net = &op->delta_net;
     uint64_t nets = (uint64_t)op_count * host->capacity.slots;
     host->states = HOST_TAKE(host, state, float, nets * net->value_heads * state_values(net));
-    host->histories = HOST_TAKE(host, state, float, nets * history_values(host, op));
+    host->histories = HOST_TAKE(host, state, float, nets *history_values(host, op));
     host->trial_state = HOST_TAKE(host, work, float, pool_size(host->pool) * state_values(net));
 }
 

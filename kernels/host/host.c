@@ -54,7 +54,7 @@ static void lay_out(struct host *host, const struct op_list *ops, const struct c
     host->stream = HOST_TAKE(host, work, float, rows * ops->width);
     host->input = HOST_TAKE(host, work, float, rows * host->inputs_max);
     host->rotated = HOST_TAKE(host, work, float, rows * host->inputs_max);
-    host->projected = HOST_TAKE(host, work, float, rows * outputs_max);
+    host->projected = HOST_TAKE(host, work, float, rows *outputs_max);
     host->logits = HOST_TAKE(host, work, float, (uint64_t)capacity->outputs * ops->vocabulary);
     host->candidates = HOST_TAKE(host, work, struct candidate, workers * ops->vocabulary);
     lay_out_mixers(host, OP_ATTENTION, host_lay_out_attention);

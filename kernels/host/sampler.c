@@ -100,8 +100,8 @@ uint32_t sampler_draw(float *logits, uint32_t vocabulary, const struct draw *dra
     for (uint32_t i = 0; i < draw->adjustment_count; i++) {
         const struct adjustment *change = &draw->adjustments[i];
         float *logit = &logits[change->token];
-        *logit = (*logit > 0 ? *logit / change->repetition : *logit * change->repetition) +
-                 change->bias;
+        *logit =
+            (*logit > 0 ? *logit / change->repetition : *logit * change->repetition) + change->bias;
     }
     float floor, top = survey(logits, vocabulary, &floor);
     if (!isfinite(top))

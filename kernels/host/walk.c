@@ -94,12 +94,13 @@ static void project(struct host *host, bool out, uint32_t rows, float *results)
 {
     pool_run(host->pool, out ? prepare_out : prepare_in, host, rows);
     uint32_t number = 2 * (uint32_t)(host->op - host->ops->ops) + out;
-    host->kernels->multiply(host, &(struct product){.projection = host_projection(host->ops, number),
-                                                    .number = number,
-                                                    .rows = rows,
-                                                    .plain = host->input,
-                                                    .rotated = host->rotated,
-                                                    .results = results});
+    host->kernels->multiply(host,
+                            &(struct product){.projection = host_projection(host->ops, number),
+                                              .number = number,
+                                              .rows = rows,
+                                              .plain = host->input,
+                                              .rotated = host->rotated,
+                                              .results = results});
 }
 
 static void run_layer(struct host *host)

@@ -26,10 +26,19 @@
 // Models
 #define HEAD_SIZE_MAX 256       // attention; a multiple of 8
 #define DELTA_HEAD_SIZE_MAX 128 // gated delta net; a power of two, at least 32
+#define ROTATION_BLOCK_MIN 8
 #define ROTATION_BLOCK_MAX 4096
 #define VOCABULARY_MAX (1 << 20)
+#define LAYERS_MAX 512
+#define HEADS_MAX 512
+#define WIDTH_MAX (1 << 17) // of the residual stream and of a feed-forward's middle
+#define SIGN_WIDTHS_MAX 16  // different widths that are rotated
 
 // Files
+#define GGUF_FILES_MAX 256 // parts of a split model
+#define GGUF_KEYS_MAX 16384
+#define GGUF_TENSORS_MAX 16384
+#define GGUF_STRINGS_MAX (1 << 22) // in one array
 
 // Text
 #define TOKEN_BYTES_MAX 4096 // as a file spells it

@@ -1,8 +1,12 @@
-// The GGUF container: mapped, read-only, and checked once, so that no later read can leave the file.
+// The GGUF container: mapped, read-only, and checked once, so that no later read can leave the
+// file.
 #pragma once
 
 #include "runtime/base/arena.h"
 #include "runtime/base/error.h"
+
+// Ends a message about a file that breaks the format's rules.
+#define GGUF_REMEDY "; download or convert the model again"
 
 enum gguf_type {
     GGUF_U8,
@@ -40,11 +44,12 @@ struct gguf_value {
 enum { GGUF_RANK_MAX = 4 };
 
 struct gguf_tensor {
-    const char *name;
+    char name[128];
     uint32_t type;
     uint64_t extents[GGUF_RANK_MAX]; // 1 past its rank
     const uint8_t *data;
-    uint64_t room; // bytes before the next tensor or the end of its file; not checked against `type`
+    uint64_t room; // bytes before the next tensor or the end; not checked against `type`
+    bool ends_file;
 };
 
 struct gguf {

@@ -1,0 +1,163 @@
+#include "runtime/model/builder.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+static bool fills_its_room(const struct gguf *gguf, const struct gguf_tensor *tensor,
+                           enum format_id id)
+{
+    const struct format *format = format_find(id);
+    uint64_t bytes = tensor->extents[0] / format->block_values * format->block_bytes;
+    for (size_t i = 1; i < GGUF_RANK_MAX; i++)
+        bytes *= tensor->extents[i]; // may wrap, but then its shape is refused later
+    return tensor->extents[0] % format->block_values == 0 && tensor->room - bytes < gguf->alignment;
+}
+
+// Type 42 once had the layout that is now PQ2_0. Only the tensors' sizes tell which a file has.
+static void settle_type_42(struct builder *builder)
+{
+    const struct gguf *gguf = builder->gguf;
+    const struct gguf_tensor *legacy = NULL, *current = NULL;
+    for (uint32_t i = 0; i < gguf->tensor_count; i++) {
+        const struct gguf_tensor *tensor = &gguf->tensors[i];
+        bool as_legacy = fills_its_room(gguf, tensor, FORMAT_PQ2_0);
+        if (tensor->type == FORMAT_Q2_0 && as_legacy != fills_its_room(gguf, tensor, FORMAT_Q2_0))
+            *(as_legacy ? &legacy : &current) = tensor;
+    }
+    if (legacy && current)
+        REFUSE(builder, "tensor %s has the size of Q2_0 in blocks of 128, but %s in blocks of 64%s",
+               legacy->name, current->name, GGUF_REMEDY);
+    builder->legacy_q2_0 = legacy;
+}
+
+void tensors_begin(struct builder *builder)
+{
+    builder->marks = TAKE(builder->arena, struct tensor_marks, builder->gguf->tensor_count);
+    settle_type_42(builder);
+}
+
+const struct gguf_tensor *tensor_find(const struct builder *builder, const char *name)
+{
+    char full_name[96];
+    snprintf(full_name, sizeof full_name, "%s%s", builder->scope, name);
+    return gguf_find_tensor(builder->gguf, full_name);
+}
+
+static struct tensor_marks *marks_of(const struct builder *builder,
+                                     const struct gguf_tensor *tensor)
+{
+    return &builder->marks[tensor - builder->gguf->tensors];
+}
+
+// So that an owner can tell which download to avoid.
+static const char *foreign_type_name(uint32_t type)
+{
+    static const char *const names[] = {
+        [2] = "Q4_0",    [3] = "Q4_1",     [6] = "Q5_0",   [7] = "Q5_1",    [10] = "Q2_K",
+        [11] = "Q3_K",   [12] = "Q4_K",    [13] = "Q5_K",  [14] = "Q6_K",   [16] = "IQ2_XXS",
+        [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S", [20] = "IQ4_NL", [21] = "IQ3_S",
+        [22] = "IQ2_S",  [23] = "IQ4_XS",  [29] = "IQ1_M", [39] = "MXFP4",  [40] = "NVFP4",
+    };
+    return type < COUNT_OF(names) && names[type] ? names[type] : "unknown";
+}
+
+// The caller sets the matrix's sizes, and this the rest.
+static bool read_matrix(const struct builder *builder, struct matrix *matrix, const char *name,
+                        struct error *error)
+{
+    const struct gguf_tensor *tensor = tensor_find(builder, name);
+    if (!tensor)
+        return FAIL(error, "tensor %s%s is missing" GGUF_REMEDY, builder->scope, name);
+    bool legacy = tensor->type == FORMAT_Q2_0 && builder->legacy_q2_0;
+    matrix->format = format_find(legacy ? FORMAT_PQ2_0 : tensor->type);
+    if (!matrix->format)
+        return FAIL(error,
+                    "tensor %s has type %u (%s), which is not supported; "
+                    "use a ternary, Q8_0, BF16 or F16 file",
+                    tensor->name, tensor->type, foreign_type_name(tensor->type));
+    const uint64_t *has = tensor->extents;
+    if (has[0] != matrix->inputs || has[1] != matrix->outputs || has[2] != 1 || has[3] != 1)
+        return FAIL(error,
+                    "tensor %s is %" PRIu64 " x %" PRIu64 "%s, but the keys make it %u x %u%s",
+                    tensor->name, has[0], has[1], has[2] != 1 || has[3] != 1 ? " x ..." : "",
+                    matrix->inputs, matrix->outputs, GGUF_REMEDY);
+    if (matrix->inputs % matrix->format->block_values)
+        return FAIL(error, "tensor %s has rows of %u, which are not whole blocks of %s" GGUF_REMEDY,
+                    tensor->name, matrix->inputs, matrix->format->name);
+    if (matrix_bytes(matrix) > tensor->room)
+        return FAIL(error, "tensor %s is cut off after %" PRIu64 " of its %zu bytes" GGUF_REMEDY,
+                    tensor->name, tensor->room, matrix_bytes(matrix));
+    // A type that was changed to a smaller one would pass all the tests above.
+    if (!tensor->ends_file && tensor->room - matrix_bytes(matrix) >= builder->gguf->alignment)
+        return FAIL(error, "tensor %s takes %" PRIu64 " bytes, but %s needs %zu" GGUF_REMEDY,
+                    tensor->name, tensor->room, matrix->format->name, matrix_bytes(matrix));
+    matrix->name = tensor->name;
+    matrix->data = tensor->data;
+    matrix->mapped = true;
+    marks_of(builder, tensor)->used = true;
+    return true;
+}
+
+const float *tensor_values(struct builder *builder, const char *name, uint32_t inner,
+                           uint32_t outer)
+{
+    struct matrix matrix = {.inputs = inner, .outputs = outer};
+    if (!ATTEMPT(builder, read_matrix(builder, &matrix, name, builder->error)))
+        return NULL;
+    if (matrix.format->block_values != 1) {
+        REFUSE(builder, "tensor %s is %s, but must be F32, F16 or BF16" GGUF_REMEDY, matrix.name,
+               matrix.format->name);
+        return NULL;
+    }
+    // Decoders take eight values at a time, so the last few go through a padded copy.
+    size_t count = (size_t)inner * outer, whole = count / 8 * 8, size = matrix.format->block_bytes;
+    float *values = TAKE(builder->arena, float, whole + 8);
+    uint8_t last[8 * sizeof(float)] = {0};
+    memcpy(last, matrix.data + whole * size, (count - whole) * size);
+    matrix.format->decode(values, matrix.data, whole);
+    matrix.format->decode(values + whole, last, 8);
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(values[i]))
+            REFUSE(builder, "tensor %s holds a number that is not finite" GGUF_REMEDY, matrix.name);
+    return values;
+}
+
+void tensor_add_part(struct builder *builder, struct projection *projection, const char *name,
+                     uint32_t outputs)
+{
+    struct matrix *matrix = &projection->parts[projection->part_count++].matrix;
+    *matrix = (struct matrix){.inputs = projection->inputs, .outputs = outputs};
+    projection->outputs += outputs;
+    if (!ATTEMPT(builder, read_matrix(builder, matrix, name, builder->error)))
+        return;
+    if (matrix->inputs % 8)
+        REFUSE(builder, "tensor %s has rows of %u, which is not a multiple of 8" USE_ANOTHER,
+               matrix->name, matrix->inputs);
+    struct tensor_marks *marks = marks_of(builder, tensor_find(builder, name));
+    if (marks->rotated)
+        hadamard_rotate_part(builder, projection);
+    marks->rotated = false;
+}
+
+void tensors_skip_scope(struct builder *builder)
+{
+    size_t length = strlen(builder->scope);
+    for (uint32_t i = 0; i < builder->gguf->tensor_count; i++)
+        if (strncmp(builder->gguf->tensors[i].name, builder->scope, length) == 0)
+            builder->marks[i] = (struct tensor_marks){.used = true};
+}
+
+void tensors_end(struct builder *builder)
+{
+    for (uint32_t i = 0; i < builder->gguf->tensor_count; i++) {
+        const char *name = builder->gguf->tensors[i].name;
+        if (!builder->marks[i].used)
+            REFUSE(builder, "tensor %s is not supported in a %s model" USE_ANOTHER, name,
+                   builder->architecture);
+        if (builder->marks[i].rotated)
+            REFUSE(builder, "key prism.hadamard.weight_names lists %s, which is no matrix%s", name,
+                   GGUF_REMEDY);
+    }
+}
