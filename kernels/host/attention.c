@@ -74,8 +74,9 @@ static void place_row(void *context, uint32_t row, uint32_t worker)
     float *key = host_query(host, row, 0) + attention_query_values(attention);
     for (uint32_t head = 0; head < attention->kv_heads; head++, key += size) {
         norm_and_turn(host, key, attention->key_norm, &turns);
-        host->kernels->store(host_page(host, at.run, at.position, head), at.position % PAGE_TOKENS,
-                             key, key + (size_t)attention->kv_heads * size, size);
+        host->kernels->store(host, host_page(host, at.run, at.position, head),
+                             at.position % PAGE_TOKENS, key,
+                             key + (size_t)attention->kv_heads * size);
     }
 }
 

@@ -4,6 +4,8 @@
 // convolution still needs, and then the pending ones. A run first replays those that it accepts.
 #include "kernels/host/host.h"
 
+#include "kernels/host/vectors.h"
+
 #include <assert.h>
 #include <math.h>
 #include <string.h>
@@ -87,8 +89,7 @@ static void convolve(const struct host *host, float *restrict result, const stru
 static void set_length(const struct host *host, float *values, uint32_t count, float length)
 {
     float scale = length / sqrtf(host->kernels->dot(values, values, count) + host->ops->epsilon);
-    for (uint32_t i = 0; i < count; i++)
-        values[i] *= scale;
+    vector_scale(values, values, scale, count);
 }
 
 static float softplus(float x)
@@ -122,8 +123,7 @@ static void write_result(const struct host *host, const float *values, uint32_t 
     const float *gates = host->projected + (size_t)row * host->op->in.outputs +
                          delta_net_channels(net) + (size_t)head * size;
     host_normalize(host, result, values, net->head_norm, size);
-    for (uint32_t i = 0; i < size; i++)
-        result[i] *= gates[i];
+    vector_multiply(result, result, gates, 1, size);
     host->kernels->gate(result, result, gates, size);
 }
 
@@ -144,7 +144,7 @@ static void run_head(void *context, uint32_t item, uint32_t worker)
         struct delta_inputs inputs;
         float result[DELTA_HEAD_SIZE_MAX];
         gather_inputs(host, &inputs, &tape, index, head);
-        host->kernels->delta_rule(result, state, &inputs, net->head_size);
+        host->kernels->delta_rule(host, result, state, &inputs);
         if (index >= tape.held)
             write_result(host, result, tape.first_row + index - tape.held, head);
     }

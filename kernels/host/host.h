@@ -33,13 +33,14 @@ struct host_kernels {
     void (*multiply)(struct host *host, const struct product *product);
 
     // `page` is one KV head's part of a page, laid out as these two please.
-    void (*store)(void *page, uint32_t place, const float *key, const float *value, uint32_t size);
+    void (*store)(const struct host *host, void *page, uint32_t place, const float *key,
+                  const float *value);
     // Each row's queries, in host->projected, give its heads' results, in host->input.
     void (*attend)(struct host *host);
 
     // S = decay * S; S += strength * (value - S key) key'; result = S query. Zeros are S = 0.
-    void (*delta_rule)(float *result, float *state, const struct delta_inputs *inputs,
-                       uint32_t size);
+    void (*delta_rule)(const struct host *host, float *result, float *state,
+                       const struct delta_inputs *inputs);
 
     float (*dot)(const float *a, const float *b, uint32_t count);
     // result = values * logistic(gates); it may be one of them.
@@ -56,7 +57,8 @@ struct host_row {
 struct host {
     struct executor executor;
     const struct host_kernels *kernels;
-    void *own; // the kernels'
+    const void *variant; // these two are the kernels' own
+    void *own;
     struct arena arena;
     struct pool *pool;
 

@@ -1,16 +1,15 @@
 // One step through the list of ops. Rows meet only inside the products and the mixers.
 #include "kernels/host/host.h"
 
+#include "kernels/host/vectors.h"
+
 #include <math.h>
-#include <string.h>
 
 void host_normalize(const struct host *host, float *result, const float *values,
                     const float *weights, uint32_t count)
 {
     float mean_square = host->kernels->dot(values, values, count) / (float)count;
-    float scale = 1 / sqrtf(mean_square + host->ops->epsilon);
-    for (uint32_t i = 0; i < count; i++)
-        result[i] = values[i] * scale * weights[i];
+    vector_multiply(result, values, weights, 1 / sqrtf(mean_square + host->ops->epsilon), count);
 }
 
 static void transform(const struct host *host, float *values, uint32_t count, uint32_t block)
@@ -23,9 +22,7 @@ static void transform(const struct host *host, float *values, uint32_t count, ui
 static void apply_signs(float *result, const float *values, const struct rotation *rotation,
                         uint32_t count)
 {
-    float scale = 1 / sqrtf((float)rotation->block);
-    for (uint32_t i = 0; i < count; i++)
-        result[i] = values[i] * rotation->signs[i] * scale;
+    vector_multiply(result, values, rotation->signs, 1 / sqrtf((float)rotation->block), count);
 }
 
 static void embed_row(void *context, uint32_t row, uint32_t worker)
@@ -76,8 +73,7 @@ static void feed_forward_row(void *context, uint32_t row, uint32_t worker)
     uint32_t count = host->op->out.inputs;
     const float *gates = host->projected + (size_t)row * 2 * count, *ups = gates + count;
     float *result = host->input + (size_t)row * count;
-    for (uint32_t i = 0; i < count; i++)
-        result[i] = gates[i] * ups[i];
+    vector_multiply(result, gates, ups, 1, count);
     host->kernels->gate(result, result, gates, count);
 }
 
@@ -86,8 +82,8 @@ static void add_row(void *context, uint32_t row, uint32_t worker)
     (void)worker;
     const struct host *host = context;
     size_t width = host->ops->width;
-    for (size_t i = row * width; i < (row + 1) * width; i++)
-        host->stream[i] += host->projected[i];
+    float *stream = host->stream + row * width;
+    vector_add(stream, stream, host->projected + row * width, width);
 }
 
 static void project(struct host *host, bool out, uint32_t rows, float *results)

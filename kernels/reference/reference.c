@@ -79,8 +79,10 @@ static float *page_entry(void *page, uint32_t position, uint32_t size)
     return (float *)page + (size_t)(position % PAGE_TOKENS) * 2 * size;
 }
 
-static void store(void *page, uint32_t place, const float *key, const float *value, uint32_t size)
+static void store(const struct host *host, void *page, uint32_t place, const float *key,
+                  const float *value)
 {
+    uint32_t size = host->op->attention.head_size;
     memcpy(page_entry(page, place, size), key, size * sizeof *key);
     memcpy(page_entry(page, place, size) + size, value, size * sizeof *value);
 }
@@ -118,9 +120,10 @@ static void attend(struct host *host)
 }
 
 // The state is [value][key].
-static void delta_rule(float *result, float *state, const struct delta_inputs *inputs,
-                       uint32_t size)
+static void delta_rule(const struct host *host, float *result, float *state,
+                       const struct delta_inputs *inputs)
 {
+    uint32_t size = host->op->delta_net.head_size;
     for (uint32_t v = 0; v < size; v++, state += size) {
         float recalled = inputs->decay * dot(state, inputs->key, size);
         float change = inputs->strength * (inputs->value[v] - recalled);

@@ -1,0 +1,56 @@
+// The loops in 32 registers of 16 lanes with a dot product of bytes, as on Strix Halo's Zen 5.
+#include "kernels/cpu/cpu.h"
+
+#include <immintrin.h>
+
+#define LOOPS cpu_avx512_loops
+#define NAME "CPU (AVX-512)"
+#define TARGET __attribute__((target("avx512f,avx512bw,avx512vnni")))
+#define INLINE TARGET static inline __attribute__((always_inline))
+
+enum { LANES = 16, PASS_COLUMNS = 8, DENSE_COLUMNS = 6 };
+
+typedef __m512 floats;
+typedef __m512_u loose_floats;
+typedef int32_t integers __attribute__((vector_size(64), may_alias));
+
+#define spread _mm512_set1_ps
+#define multiply_add _mm512_fmadd_ps
+#define begin_count spread_word
+
+INLINE integers spread_word(int32_t word)
+{
+    return (integers)_mm512_set1_epi32(word);
+}
+
+INLINE floats load_eight(const float *values)
+{
+    return _mm512_maskz_loadu_ps(0xff, values);
+}
+
+INLINE __m256 fold(floats lanes)
+{
+    return _mm512_castps512_ps256(lanes) + (__m256)_mm512_extractf64x4_pd((__m512d)lanes, 1);
+}
+
+INLINE floats load_halves(const uint16_t *halves)
+{
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)halves));
+}
+
+INLINE integers unpack_codes(integers packed, int plane)
+{
+    return packed >> 2 * plane & 0x03030303;
+}
+
+INLINE integers add_products(integers count, integers codes, integers levels)
+{
+    return (integers)_mm512_dpbusd_epi32((__m512i)count, (__m512i)codes, (__m512i)levels);
+}
+
+INLINE floats end_count(integers count)
+{
+    return _mm512_cvtepi32_ps((__m512i)count);
+}
+
+#include "kernels/cpu/loops.inc"

@@ -1,0 +1,197 @@
+// The inner loops, written once for any width of vector. The file that includes this one gives
+// LANES, PASS_COLUMNS, DENSE_COLUMNS, TARGET, the types and the few operations that they use.
+
+#define UNROLLED _Pragma("GCC unroll 8")
+
+// Calls a loop with `columns` as a constant, so that its sums become registers.
+#define CASE_OF_COLUMNS(count, most, loop, ...)                                                    \
+    if (columns == (count) && (count) <= (most))                                                   \
+    loop(__VA_ARGS__, count)
+#define FOR_COLUMNS(...)                                                                           \
+    CASE_OF_COLUMNS(1, __VA_ARGS__);                                                               \
+    CASE_OF_COLUMNS(2, __VA_ARGS__);                                                               \
+    CASE_OF_COLUMNS(3, __VA_ARGS__);                                                               \
+    CASE_OF_COLUMNS(4, __VA_ARGS__);                                                               \
+    CASE_OF_COLUMNS(5, __VA_ARGS__);                                                               \
+    CASE_OF_COLUMNS(6, __VA_ARGS__);                                                               \
+    CASE_OF_COLUMNS(7, __VA_ARGS__);                                                               \
+    CASE_OF_COLUMNS(8, __VA_ARGS__)
+
+enum { LINE = 64, AHEAD_BYTES = 2048 };
+
+INLINE floats load(const float *values)
+{
+    return *(const loose_floats *)values;
+}
+
+INLINE void store(float *values, floats lanes)
+{
+    *(loose_floats *)values = lanes;
+}
+
+// One chunk of a tile: 16 inputs of 2 * LANES rows, unpacked once for all the columns.
+INLINE void add_chunk(integers counts[][2], const uint8_t *codes, const int32_t *levels,
+                      const size_t columns)
+{
+    const integers *packed = (const void *)codes;
+    UNROLLED for (size_t line = 0; line < 2 * sizeof *packed; line += LINE)
+        __builtin_prefetch(codes + AHEAD_BYTES + line);
+    UNROLLED for (int plane = 0; plane < 4; plane++)
+    {
+        integers low = unpack_codes(packed[0], plane), high = unpack_codes(packed[1], plane);
+        UNROLLED for (size_t column = 0; column < columns; column++)
+        {
+            integers four = spread_word(levels[4 * column + plane]);
+            counts[column][0] = add_products(counts[column][0], low, four);
+            counts[column][1] = add_products(counts[column][1], high, four);
+        }
+    }
+}
+
+INLINE void trit_loop(float (*restrict sums)[TILE_ROWS_MAX], const struct trit_pass *pass,
+                      const size_t columns)
+{
+    const uint8_t *codes = pass->codes;
+    const struct span_head *heads = (const void *)pass->activations;
+    floats totals[PASS_COLUMNS_MAX][2] = {0};
+    for (size_t span = 0; span < pass->spans; span++) {
+        integers counts[PASS_COLUMNS_MAX][2];
+        UNROLLED for (size_t column = 0; column < columns; column++)
+            counts[column][0] = counts[column][1] = begin_count(heads[column].offset);
+        const int32_t *levels = (const void *)(heads + columns);
+        uint32_t chunks = pass->span_chunks;
+        do {
+            add_chunk(counts, codes, levels, columns);
+            codes += 2 * sizeof(integers);
+            levels += 4 * columns;
+        } while (--chunks);
+
+        const uint16_t *scales = pass->scales + (span >> pass->scale_shift) * 2 * LANES;
+        UNROLLED for (size_t half = 0; half < 2; half++)
+        {
+            floats scale = load_halves(scales + half * LANES);
+            UNROLLED for (size_t column = 0; column < columns; column++)
+                totals[column][half] = multiply_add(end_count(counts[column][half]),
+                                                    scale * heads[column].scale, totals[column][half]);
+        }
+        heads = (const void *)levels;
+    }
+    UNROLLED for (size_t column = 0; column < columns; column++)
+    {
+        store(sums[column], totals[column][0]);
+        store(sums[column] + LANES, totals[column][1]);
+    }
+}
+
+// Lanes run along the inputs. With `last`, only the first eight are read.
+INLINE void add_dense(floats totals[][DENSE_ROWS], const struct dense_pass *pass, size_t at,
+                      const bool last, const size_t columns)
+{
+    floats weights[DENSE_ROWS];
+    UNROLLED for (size_t row = 0; row < DENSE_ROWS; row++)
+    {
+        const float *from = pass->weights + row * pass->count + at;
+        weights[row] = last ? load_eight(from) : load(from);
+    }
+    UNROLLED for (size_t column = 0; column < columns; column++)
+    {
+        const float *from = pass->inputs + column * pass->input_stride + at;
+        floats inputs = last ? load_eight(from) : load(from);
+        UNROLLED for (size_t row = 0; row < DENSE_ROWS; row++)
+            totals[column][row] = multiply_add(weights[row], inputs, totals[column][row]);
+    }
+}
+
+INLINE void dense_loop(const struct dense_pass *pass, const size_t columns)
+{
+    floats totals[PASS_COLUMNS_MAX][DENSE_ROWS] = {0};
+    size_t at = 0;
+    for (; at + LANES <= pass->count; at += LANES)
+        add_dense(totals, pass, at, false, columns);
+    if (LANES > 8 && at < pass->count)
+        add_dense(totals, pass, at, true, columns);
+    UNROLLED for (size_t column = 0; column < columns; column++)
+    {
+        const floats *rows = totals[column];
+        __m256 eight = _mm256_hadd_ps(_mm256_hadd_ps(fold(rows[0]), fold(rows[1])),
+                                      _mm256_hadd_ps(fold(rows[2]), fold(rows[3])));
+        float *sums = pass->sums + column * TILE_ROWS_MAX;
+        _mm_storeu_ps(sums, _mm_loadu_ps(sums) + (_mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1)));
+    }
+}
+
+INLINE void half_loop(const struct half_pass *pass, const size_t columns)
+{
+    floats totals[PASS_COLUMNS_MAX][2];
+    UNROLLED for (size_t i = 0; i < 2 * columns; i++)
+        totals[i / 2][i % 2] = load(pass->sums + i / 2 * HEAD_SIZE_MAX + i % 2 * LANES);
+    const uint16_t *halves = pass->halves;
+    for (size_t at = 0; at < pass->count; at++, halves += pass->stride) {
+        __builtin_prefetch((const char *)halves + AHEAD_BYTES);
+        floats low = load_halves(halves), high = load_halves(halves + LANES);
+        UNROLLED for (size_t column = 0; column < columns; column++)
+        {
+            floats factor = spread(pass->factors[column * HEAD_SIZE_MAX + at]);
+            totals[column][0] = multiply_add(low, factor, totals[column][0]);
+            totals[column][1] = multiply_add(high, factor, totals[column][1]);
+        }
+    }
+    UNROLLED for (size_t i = 0; i < 2 * columns; i++)
+        store(pass->sums + i / 2 * HEAD_SIZE_MAX + i % 2 * LANES, totals[i / 2][i % 2]);
+}
+
+TARGET static void trits(float (*sums)[TILE_ROWS_MAX], const struct trit_pass *pass,
+                         uint32_t columns)
+{
+    FOR_COLUMNS(PASS_COLUMNS, trit_loop, sums, pass);
+}
+
+TARGET static void dense(const struct dense_pass *pass, uint32_t columns)
+{
+    FOR_COLUMNS(DENSE_COLUMNS, dense_loop, pass);
+}
+
+TARGET static void halves(const struct half_pass *pass, uint32_t columns)
+{
+    FOR_COLUMNS(PASS_COLUMNS, half_loop, pass);
+}
+
+// The state is [strip of values][key][4 vectors]. A strip is still in the nearest cache for its
+// second reading, and with lanes along the values no sum crosses them.
+TARGET static void delta_rule(float *result, float *state, const struct delta_inputs *inputs,
+                              uint32_t size)
+{
+    floats *strip = (void *)state, decay = spread(inputs->decay);
+    for (size_t first = 0; first < size; first += (size_t)4 * LANES, strip += (size_t)4 * size) {
+        floats changes[4] = {0}, results[4] = {0};
+        for (size_t k = 0; k < size; k++) {
+            floats key = spread(inputs->key[k]);
+            UNROLLED for (size_t i = 0; i < 4; i++)
+                changes[i] = multiply_add(strip[4 * k + i], key, changes[i]);
+        }
+        UNROLLED for (size_t i = 0; i < 4; i++)
+            changes[i] = (load(inputs->value + first + i * LANES) - changes[i] * decay) * inputs->strength;
+        for (size_t k = 0; k < size; k++) {
+            floats key = spread(inputs->key[k]), query = spread(inputs->query[k]);
+            UNROLLED for (size_t i = 0; i < 4; i++)
+            {
+                floats updated = multiply_add(changes[i], key, strip[4 * k + i] * decay);
+                strip[4 * k + i] = updated;
+                results[i] = multiply_add(updated, query, results[i]);
+            }
+        }
+        UNROLLED for (size_t i = 0; i < 4; i++)
+            store(result + first + i * LANES, results[i]);
+    }
+}
+
+const struct cpu_loops LOOPS = {
+    .name = NAME,
+    .tile_rows = 2 * LANES,
+    .pass_columns = PASS_COLUMNS,
+    .dense_columns = DENSE_COLUMNS,
+    .trits = trits,
+    .dense = dense,
+    .halves = halves,
+    .delta_rule = delta_rule,
+};

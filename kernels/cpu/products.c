@@ -1,0 +1,234 @@
+// A projection: quantise the activations where the weights are ternary, then share out the tiles.
+#include "kernels/cpu/cpu.h"
+
+#include "kernels/cpu/lanes.h"
+
+#include <string.h>
+
+enum {
+    // Unrotated activations have outliers, which must spoil as few neighbours as possible.
+    PLAIN_GROUP = 32,
+    ITEMS_PER_WORKER = 8,
+};
+
+// Neighbouring parts of a projection that read their input in the same form.
+struct job {
+    const struct cpu *cpu;
+    const struct cpu_loops *loops;
+    const struct projection_part *parts;
+    const struct tiled_matrix *tiled;
+    uint32_t tile_count, items;
+    uint32_t columns, width;
+    uint32_t group, span; // inputs that share an activation scale, and both scales; 0 if dense
+    const float *inputs;
+    float *results;
+    size_t result_stride;
+};
+
+static size_t column_bytes(uint32_t width, uint32_t span)
+{
+    return ROUND_UP(width, TRIT_BLOCK) / span * (sizeof(struct span_head) + span);
+}
+
+void cpu_lay_out_products(struct host *host, struct cpu *cpu)
+{
+    cpu->activations = HOST_TAKE(host, work, uint8_t,
+                                 host->capacity.rows * column_bytes(host->inputs_max, PLAIN_GROUP));
+    cpu->panels =
+        HOST_TAKE(host, work, float, (size_t)pool_size(host->pool) * TILE_ROWS_MAX * DENSE_CHUNK);
+}
+
+// Infinite or NaN if any value is: as integers, such magnitudes are the largest.
+static float largest_magnitude(const float *values, uint32_t count)
+{
+    __m256i top = _mm256_setzero_si256();
+    for (uint32_t i = 0; i < count; i += 8)
+        top = _mm256_max_epi32(top, _mm256_loadu_si256((const void *)(values + i)) &
+                                        _mm256_set1_epi32(INT32_MAX));
+    top = _mm256_max_epi32(top, _mm256_permute2x128_si256(top, top, 1));
+    top = _mm256_max_epi32(top, _mm256_shuffle_epi32(top, _MM_SHUFFLE(1, 0, 3, 2)));
+    top = _mm256_max_epi32(top, _mm256_shuffle_epi32(top, _MM_SHUFFLE(2, 3, 0, 1)));
+    return _mm256_castsi256_ps(top)[0];
+}
+
+// Returns minus the sum of the levels.
+static int32_t quantize_span(uint8_t *levels, size_t chunk_stride, const float *values,
+                             uint32_t count, float factor)
+{
+    const __m128i order = _mm_setr_epi8(0, 8, 4, 12, 1, 9, 5, 13, 2, 10, 6, 14, 3, 11, 7, 15);
+    __m256i sums = _mm256_setzero_si256();
+    for (uint32_t i = 0; i < count; i += TRIT_CHUNK, levels += chunk_stride) {
+        __m256i low = _mm256_cvtps_epi32(_mm256_loadu_ps(values + i) * factor);
+        __m256i high = _mm256_cvtps_epi32(_mm256_loadu_ps(values + i + 8) * factor);
+        sums = _mm256_sub_epi32(sums, _mm256_add_epi32(low, high));
+        __m256i words = _mm256_packs_epi32(low, high);
+        __m128i bytes =
+            _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+        _mm_storeu_si128((void *)levels, _mm_shuffle_epi8(bytes, order));
+    }
+    sums = _mm256_hadd_epi32(sums, sums);
+    sums = _mm256_hadd_epi32(sums, sums);
+    return _mm256_extract_epi32(sums, 0) + _mm256_extract_epi32(sums, 4);
+}
+
+static uint8_t *pass_activations(const struct job *job, uint32_t first_column)
+{
+    return job->cpu->activations + first_column * column_bytes(job->width, job->span);
+}
+
+// A pass has an item for each of its columns, but each item takes a slice of them all: columns
+// share cache lines.
+static void quantize_slice(void *context, uint32_t item, uint32_t worker)
+{
+    (void)worker;
+    const struct job *job = context;
+    uint32_t slice = item % job->loops->pass_columns, first = item - slice;
+    size_t columns = LESSER(job->loops->pass_columns, job->columns - first);
+    size_t groups = job->width / job->group;
+    size_t span_bytes = columns * (sizeof(struct span_head) + job->span);
+    uint32_t spans = job->group / job->span;
+    uint8_t *pass = pass_activations(job, first);
+    for (size_t group = groups * slice / columns; group < groups * (slice + 1) / columns; group++) {
+        for (size_t column = 0; column < columns; column++) {
+            const float *values = job->inputs + (first + column) * job->width + group * job->group;
+            float top = largest_magnitude(values, job->group),
+                  factor = top > 1e-30F ? 127 / top : 0;
+            for (uint32_t i = 0; i < spans; i++, values += job->span) {
+                struct span_head *heads = (void *)(pass + (group * spans + i) * span_bytes);
+                uint8_t *levels = (uint8_t *)(heads + columns) + column * TRIT_CHUNK;
+                heads[column].scale = top / 127;
+                heads[column].offset =
+                    quantize_span(levels, columns * TRIT_CHUNK, values, job->span, factor);
+            }
+        }
+    }
+}
+
+// One tile, and where its results go.
+struct tile {
+    const struct matrix *matrix;
+    const uint8_t *bytes;
+    uint32_t trits_per_scale, rows;
+    float *results;
+};
+
+static void copy_rows(float *to, size_t to_stride, const float *from, size_t from_stride,
+                      uint32_t rows, uint32_t columns)
+{
+    for (size_t column = 0; column < columns; column++)
+        memcpy(to + column * to_stride, from + column * from_stride, rows * sizeof *to);
+}
+
+static void multiply_trit_tile(const struct job *job, const struct tile *tile)
+{
+    const struct cpu_loops *loops = job->loops;
+    struct trit_pass pass = {
+        .codes = tile->bytes,
+        .scales = (const void *)(tile->bytes + cpu_code_bytes(tile->matrix, loops->tile_rows)),
+        .spans = job->width / job->span,
+        .span_chunks = job->span / TRIT_CHUNK,
+        .scale_shift = (uint32_t)__builtin_ctz(tile->trits_per_scale / job->span),
+    };
+    for (uint32_t first = 0; first < job->columns; first += loops->pass_columns) {
+        uint32_t columns = LESSER(loops->pass_columns, job->columns - first);
+        float sums[PASS_COLUMNS_MAX][TILE_ROWS_MAX];
+        pass.activations = pass_activations(job, first);
+        loops->trits(sums, &pass, columns);
+        copy_rows(tile->results + first * job->result_stride, job->result_stride, (float *)sums,
+                  TILE_ROWS_MAX, tile->rows, columns);
+    }
+}
+
+// Weights are decoded as the first pass meets them, and kept in the panel if there is another.
+static void multiply_dense_tile(const struct job *job, const struct tile *tile, float *panel)
+{
+    const struct cpu_loops *loops = job->loops;
+    const struct format *format = tile->matrix->format;
+    const uint8_t *chunk = tile->bytes;
+    float sums[STEP_ROWS_MAX][TILE_ROWS_MAX];
+    memset(sums, 0, job->columns * sizeof *sums);
+    for (uint32_t at = 0; at < job->width; at += DENSE_CHUNK) {
+        struct dense_pass pass = {.count = LESSER(DENSE_CHUNK, job->width - at),
+                                  .input_stride = job->width};
+        size_t row_bytes = (size_t)pass.count / format->block_values * format->block_bytes;
+        for (uint32_t first = 0; first < job->columns; first += loops->dense_columns) {
+            pass.inputs = job->inputs + (size_t)first * job->width + at;
+            for (size_t row = 0; row < tile->rows; row += DENSE_ROWS) {
+                float *weights =
+                    panel + (job->columns > loops->dense_columns ? row * pass.count : 0);
+                if (first == 0)
+                    format->decode(weights, chunk + row * row_bytes,
+                                   (size_t)DENSE_ROWS * pass.count);
+                pass.weights = weights;
+                pass.sums = &sums[first][row];
+                loops->dense(&pass, LESSER(loops->dense_columns, job->columns - first));
+            }
+        }
+        chunk += loops->tile_rows * row_bytes;
+    }
+    copy_rows(tile->results, job->result_stride, (float *)sums, TILE_ROWS_MAX, tile->rows,
+              job->columns);
+}
+
+static struct tile find_tile(const struct job *job, size_t index)
+{
+    float *results = job->results;
+    uint32_t part = 0;
+    for (; index >= job->tiled[part].tile_count; part++) {
+        index -= job->tiled[part].tile_count;
+        results += job->parts[part].matrix.outputs;
+    }
+    const struct matrix *matrix = &job->parts[part].matrix;
+    const struct tiled_matrix *tiled = &job->tiled[part];
+    uint32_t first = (uint32_t)index * job->loops->tile_rows;
+    return (struct tile){matrix, tiled->tiles + index * tiled->tile_bytes, tiled->trits_per_scale,
+                         LESSER(job->loops->tile_rows, matrix->outputs - first), results + first};
+}
+
+// An item is a run of tiles, so that each thread reads long stretches of memory.
+static void multiply_tiles(void *context, uint32_t item, uint32_t worker)
+{
+    const struct job *job = context;
+    size_t tiles = job->tile_count, end = tiles * (item + 1) / job->items;
+    for (size_t index = tiles * item / job->items; index < end; index++) {
+        struct tile tile = find_tile(job, index);
+        if (job->span)
+            multiply_trit_tile(job, &tile);
+        else
+            multiply_dense_tile(job, &tile,
+                                job->cpu->panels + (size_t)worker * TILE_ROWS_MAX * DENSE_CHUNK);
+    }
+}
+
+void cpu_multiply(struct host *host, const struct product *product)
+{
+    const struct projection *projection = product->projection;
+    const struct cpu *cpu = host->own;
+    float *results = product->results;
+    for (uint32_t part = 0; part < projection->part_count;) {
+        bool rotated = projection->parts[part].rotated;
+        struct job job = {
+            .cpu = cpu,
+            .loops = cpu_loops(host),
+            .parts = &projection->parts[part],
+            .tiled = &cpu->matrices[product->number][part],
+            .columns = product->rows,
+            .width = projection->inputs,
+            .group = rotated && projection->rotation.block >= TRIT_BLOCK ? TRIT_BLOCK : PLAIN_GROUP,
+            .inputs = rotated ? product->rotated : product->plain,
+            .results = results,
+            .result_stride = projection->outputs,
+        };
+        job.span = LESSER(job.group, job.tiled->trits_per_scale);
+        for (uint32_t i = 0; part < projection->part_count && job.parts[i].rotated == rotated &&
+                             LESSER(job.group, job.tiled[i].trits_per_scale) == job.span;
+             i++, part++) {
+            job.tile_count += job.tiled[i].tile_count;
+            results += job.parts[i].matrix.outputs;
+        }
+        if (job.span)
+            pool_run(host->pool, quantize_slice, &job, job.columns);
+        job.items = LESSER(job.tile_count, pool_size(host->pool) * ITEMS_PER_WORKER);
+        pool_run(host->pool, multiply_tiles, &job, job.items);
+    }
+}
