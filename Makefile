@@ -17,6 +17,8 @@ $(if $(word 2,$(TRIVET_CACHE)),$(error make cannot use a cache path with spaces:
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 ifeq ($(MAKELEVEL),0)
 MAKEFLAGS += --jobs=$(shell nproc)
+$(if $(shell $(CC) -E -include stdio.h - </dev/null >/dev/null 2>&1 || echo no), \
+    $(error $(CC) or the C library's headers are missing: on Debian, install gcc and libc6-dev))
 endif
 .DELETE_ON_ERROR:
 .SECONDARY:
