@@ -35,7 +35,8 @@ static void unify_line_ends(char *text)
 static bool read_bytes(char *bytes, size_t *length, const char *path, size_t bytes_max,
                        struct error *error)
 {
-    FILE *file = fopen(path, "rbe");
+    // Standard input cannot be opened anew if it is a socket, or another user's pipe.
+    FILE *file = strcmp(path, "/dev/stdin") != 0 ? fopen(path, "rbe") : stdin;
     if (!file)
         return FAIL(error, "cannot open %s: %s", path, strerror(errno));
     *length = fread(bytes, 1, bytes_max + 1, file);

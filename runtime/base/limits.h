@@ -47,6 +47,7 @@
 #define MESSAGES_MAX 4096
 #define STOP_STRINGS_MAX 16
 #define STOP_BYTES_MAX 256
+#define TEMPERATURE_MAX 100
 
 // Service
 #define CONNECTIONS_MAX 256

@@ -48,7 +48,7 @@ static const struct setting table[] = {
      .help = "serve on TCP too; needs --key-file"},
     {"key-file", "FILE", SETTINGS_SERVICE, AT(PATH, key_file),
      .help = "holds the key that TCP clients must send"},
-    {"max-tokens", "N", SETTINGS_SERVICE, AT(NUMBER, max_tokens),
+    {"max-tokens", "N", SETTINGS_SERVICE | SETTINGS_ASK, AT(NUMBER, max_tokens),
      "the longest answer; 0 for no limit", "0", 0, CONTEXT_MAX},
 
     {"slots", "N", SETTINGS_MEMORY, AT(NUMBER, slots),
@@ -95,6 +95,11 @@ static const struct setting table[] = {
      "tokens in a step", "64", 1, STEP_ROWS_MAX},
     {"window", "N", SETTINGS_SCORE, AT(NUMBER, score.window),
      "start afresh after N tokens; 0: 512 of text, all ids", "0", 0, CONTEXT_MAX},
+
+    {"system", "TEXT", SETTINGS_ASK, AT(TEXT, ask.system),
+     .help = "the system message"},
+    {"think", "", SETTINGS_ASK, AT(SWITCH, ask.think),
+     .help = "let the model think first, on standard error"},
 
     {"json", "", SETTINGS_REPORT, AT(SWITCH, json),
      .help = "print the report as JSON"},

@@ -64,6 +64,11 @@ struct settings {
         uint32_t batch, window;
     } score;
 
+    struct {
+        char system[SETTING_TEXT_MAX];
+        bool think;
+    } ask;
+
     // The arguments that are not options.
     uint32_t word_count;
     char **words;

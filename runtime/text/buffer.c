@@ -18,6 +18,11 @@ struct buffer buffer_make(struct heap *heap, void *home, size_t home_size)
         .bytes = home, .capacity = home_size, .home = home, .home_size = home_size, .heap = heap};
 }
 
+struct buffer buffer_take(struct arena *arena, size_t capacity)
+{
+    return buffer_make(NULL, TAKE(arena, char, capacity), capacity);
+}
+
 static void give_back(struct buffer *buffer)
 {
     if (buffer->bytes == buffer->home)

@@ -28,6 +28,9 @@ struct buffer {
 
 struct buffer buffer_make(struct heap *heap, void *home, size_t home_size);
 
+// One that never grows.
+struct buffer buffer_take(struct arena *arena, size_t capacity);
+
 // Empties it, and gives back what it took from the heap.
 void buffer_clear(struct buffer *buffer);
 

@@ -104,7 +104,8 @@ static size_t contraction(struct span text, bool any_case)
     int first = text.bytes[1] | fold, second = text.size > 2 ? text.bytes[2] | fold : 0;
     if (first == 's' || first == 't' || first == 'm' || first == 'd')
         return 2;
-    bool pair = ((first == 'r' || first == 'v') && second == 'e') || (first == 'l' && second == 'l');
+    bool pair =
+        ((first == 'r' || first == 'v') && second == 'e') || (first == 'l' && second == 'l');
     return pair ? 3 : 0;
 }
 

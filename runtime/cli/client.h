@@ -1,0 +1,13 @@
+// A blocking HTTP client for the service's UNIX socket.
+#pragma once
+
+#include "runtime/base/error.h"
+#include "runtime/text/span.h"
+
+// Gets the data of one event, or the whole body of a reply that is no stream.
+typedef bool client_listener(void *context, struct span data, struct error *error);
+
+// POSTs JSON, or GETs if `body` is empty. Returns when the reply is complete or `listener` has
+// failed.
+bool client_call(const char *socket_path, const char *route, struct span body,
+                 client_listener *listener, void *context, struct error *error);
