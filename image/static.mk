@@ -12,11 +12,12 @@ RADV := $(TRIVET_CACHE)/radv/$(shell { echo $(PIN_mesa) $(PIN_libdrm); \
 $(RADV): | $(call source,mesa) $(call source,libdrm)
 	@image/build-radv $@ $(call source,mesa) $(call source,libdrm)
 
-# RADV's entry points are weak, so only the whole archive brings them in. Zig would define NDEBUG.
+# RADV's entry points are weak, so only the whole archive brings them in. Zig would define NDEBUG,
+# and forbid 512-bit vectors even to the functions that ask for them.
 STATIC := $(BUILD)/static
 STATIC_VARIANT := BUILD=$(STATIC) DRIVER=runtime/gpu/driver_static.c \
     CC=$(RADV)/bin/musl-cc AR=$(RADV)/bin/musl-ar \
-    CFLAGS='-O2 -g -UNDEBUG -ffunction-sections -fdata-sections' \
+    CFLAGS='-O2 -g -UNDEBUG -mevex512 -ffunction-sections -fdata-sections' \
     LDFLAGS='-static -Wl,--gc-sections -Wl,-z,stack-size=8388608' \
     LDLIBS='-Wl,--whole-archive $(RADV)/libradv.a -Wl,--no-whole-archive \
         $(RADV)/usr/lib/libdrm_amdgpu.a $(RADV)/usr/lib/libdrm.a -lc++'
@@ -25,5 +26,10 @@ STATIC_VARIANT := BUILD=$(STATIC) DRIVER=runtime/gpu/driver_static.c \
 static: | $(RADV)
 	@$(MAKE) $(STATIC_VARIANT) $(STATIC)/trivet
 	$(call step,STRIP,$(BUILD)/trivet-static) strip -o $(BUILD)/trivet-static $(STATIC)/trivet
+
+# Inside the variant: a new Mesa, compiler or flag makes everything anew.
+ifeq ($(DRIVER),runtime/gpu/driver_static.c)
+$(OBJECTS) $(BUILD)/$(MAIN:.c=.o): $(CC) image/static.mk
+endif
 
 include tests/static/static.mk
