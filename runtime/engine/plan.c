@@ -94,17 +94,18 @@ static bool refuse(const struct question *question, const struct plan *plan, str
     uint32_t fits = largest_context(question, plan->capacity.pages, available);
     if (fits)
         return FAIL(error,
-                    "a context of %u tokens needs %s in all, but %s has %s free, which holds %u "
+                    "a context of %u tokens needs %s in all, but %s is free on %s: enough for %u "
                     "tokens; lower %s",
-                    plan->context, size_text(plan_total(plan)).text, device,
-                    size_text(available).text, fits, remedy);
+                    plan->context, size_text(plan_total(plan)).text, size_text(available).text,
+                    device, fits, remedy);
     struct plan least = plan_for(question, PAGE_TOKENS);
     bool hopeless = least.footprint.weights >= available;
     return FAIL(error,
-                "the model needs at least %s (%s of weights), but %s has %s free; use a smaller "
+                "the model needs at least %s (%s of weights), but %s is free on %s; use a smaller "
                 "model%s%s",
-                size_text(plan_total(&least)).text, size_text(least.footprint.weights).text, device,
-                size_text(available).text, hopeless ? "" : ", or lower ", hopeless ? "" : remedy);
+                size_text(plan_total(&least)).text, size_text(least.footprint.weights).text,
+                size_text(available).text, device, hopeless ? "" : ", or lower ",
+                hopeless ? "" : remedy);
 }
 
 bool plan_make(struct plan *plan, const struct executor *executor, const struct op_list *ops,
@@ -113,9 +114,9 @@ bool plan_make(struct plan *plan, const struct executor *executor, const struct 
     struct question question = {executor, ops, demand, budget};
     *plan = plan_for(&question, demand->context ? demand->context : default_context(&question));
     if (demand->service_bytes > budget.host)
-        return FAIL(error, "requests need %s beside the model, but the host has %s free; lower %s",
-                    size_text(demand->service_bytes).text, size_text(budget.host).text,
-                    demand->remedy);
+        return FAIL(
+            error, "requests need %s beside the model, but %s is free on the host; lower %s",
+            size_text(demand->service_bytes).text, size_text(budget.host).text, demand->remedy);
     return plan_total(plan) <= plan_available(plan) || refuse(&question, plan, error);
 }
 

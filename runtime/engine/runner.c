@@ -98,7 +98,7 @@ void runner_describe(const struct runner *runner, void (*print)(const char *line
 {
     char line[1024];
     snprintf(line, sizeof line, "%s (%s) on %s%s%s", runner->model.name, runner->model.architecture,
-             runner->executor->device, *runner->no_gpu.text ? ", for want of a GPU: " : "",
+             runner->executor->device, *runner->no_gpu.text ? "; no GPU: " : "",
              runner->no_gpu.text);
     print(line);
 }

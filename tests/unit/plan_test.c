@@ -25,8 +25,8 @@ static bool try_plan(uint32_t slots, uint32_t context, uint64_t host_mib, uint64
     static const struct executor_methods methods = {.measure = measure};
     static const struct executor executor = {.methods = &methods, .device = "the box"};
     struct demand demand = {slots, context, 100 * PAGE_TOKENS, 512, slots, 50 * MIB, "--this"};
-    return plan_make(&plan, &executor, NULL, &demand, (struct budget){host_mib * MIB, gpu_mib * MIB},
-                     &error);
+    return plan_make(&plan, &executor, NULL, &demand,
+                     (struct budget){host_mib * MIB, gpu_mib * MIB}, &error);
 }
 
 static void the_default_context_is_the_largest_that_fits(void **state)
@@ -62,17 +62,19 @@ static void a_refusal_names_the_sizes_and_the_remedy(void **state)
 {
     (void)state;
     assert_false(try_plan(2, 31 * PAGE_TOKENS, 64, 1500));
-    assert_string_equal(error.text, "a context of 3968 tokens needs 1.47 GiB in all, but the box "
-                                    "has 1.46 GiB free, which holds 3840 tokens; lower --this");
+    assert_string_equal(error.text, "a context of 3968 tokens needs 1.47 GiB in all, but 1.46 GiB "
+                                    "is free on the box: enough for 3840 tokens; lower --this");
     assert_false(try_plan(8, 0, 64, 1500));
-    assert_string_equal(error.text, "the model needs at least 1.77 GiB (1000.0 MiB of weights), but "
-                                    "the box has 1.46 GiB free; use a smaller model, or lower --this");
+    assert_string_equal(error.text,
+                        "the model needs at least 1.77 GiB (1000.0 MiB of weights), but 1.46 GiB "
+                        "is free on the box; use a smaller model, or lower --this");
     assert_false(try_plan(1, 0, 900, 0));
-    assert_string_equal(error.text, "the model needs at least 1.13 GiB (1000.0 MiB of weights), but "
-                                    "the box has 900.0 MiB free; use a smaller model");
+    assert_string_equal(error.text, "the model needs at least 1.13 GiB (1000.0 MiB of weights), "
+                                    "but 900.0 MiB is free on the box; use a smaller model");
     assert_false(try_plan(1, 0, 40, 1500));
-    assert_string_equal(error.text, "requests need 50.0 MiB beside the model, but the host has "
-                                    "40.0 MiB free; lower --this");
+    assert_string_equal(
+        error.text,
+        "requests need 50.0 MiB beside the model, but 40.0 MiB is free on the host; lower --this");
 }
 
 static void the_tightest_control_group_limits_the_host(void **state)

@@ -128,7 +128,8 @@ static void open_scheduler(uint32_t slots, uint32_t pages, uint32_t rows, uint32
     static const struct executor_methods methods = {
         .forward = fake_forward, .wait = fake_wait, .sample = fake_sample};
     struct plan plan = {.sequence = sequence = longest};
-    plan.capacity = (struct capacity){slots, pages, DIVIDE_UP(longest, PAGE_TOKENS), rows, slots, 0};
+    plan.capacity =
+        (struct capacity){slots, pages, DIVIDE_UP(longest, PAGE_TOKENS), rows, slots, 0};
     fake = (struct fake){.executor.methods = &methods, .capacity = plan.capacity};
     memset(clients, 0, sizeof clients);
     arena_free(&arena);
