@@ -356,9 +356,9 @@ static bool sort_arguments(struct settings *settings, const char *given[], unsig
         if (setting->kind == KIND_SWITCH && value)
             return FAIL(error, "--%s takes no value", setting->name);
         if (setting->kind != KIND_SWITCH && !value) {
-            if (++i == count || !strncmp(arguments[i], "--", 2))
+            if (i + 1 == count || !strncmp(arguments[i + 1], "--", 2))
                 return FAIL(error, "--%s needs a value: %s", setting->name, setting->value);
-            value = arguments[i];
+            value = arguments[++i];
         }
         given[setting - table] = value ? value : "";
     }

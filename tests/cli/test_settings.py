@@ -14,7 +14,7 @@ SAVED_OTHERWISE = {
     "no last line end": b"model=a model.gguf\ndevice=reference\ncontext=2K\nslots=3",
     "letter case": b"[Trivet]\nMODEL = a model.gguf\nSlots = 3\nContext = 2k\nDevice = Reference\n"
     b"Key_File = key\n",
-    "quotes": "model = \"a model.gguf\"\nslots = '3'\ncontext = “2048”\ndevice = ‘reference’".encode(),
+    "quotes": "model=\"a model.gguf\"\nslots='3'\ncontext = “2048”\ndevice = ‘reference’".encode(),
     "indented": b"[a]\n  model = a model.gguf\n\tslots\t=\t3 \n\n[b]\n  context = 2048\n"
     b"  device: reference\n",
     "comments": b"# caf\xe9 " + b"long " * 99 + b'\n; slots = 9\nmodel = "a model.gguf" # mine\n'

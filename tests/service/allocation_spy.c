@@ -102,6 +102,7 @@ __attribute__((constructor)) static void begin(void)
     early = getenv("SPY_EARLY") != NULL;
 }
 
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved
 ssize_t send(int socket, const void *bytes, size_t size, int flags)
 {
     become_ready();
@@ -149,3 +150,4 @@ void *mmap(void *address, size_t size, int protection, int flags, int file, off_
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return (void *)syscall(SYS_mmap, address, size, protection, flags, file, offset);
 }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

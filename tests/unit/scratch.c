@@ -50,7 +50,9 @@ const char *scratch_put(const char *name, const char *text)
     const char *path = scratch_path(name);
     FILE *file = fopen(path, "w");
     assert_non_null(file);
-    fputs(text, file);
-    fclose(file);
+    if (file) {
+        fputs(text, file);
+        fclose(file);
+    }
     return path;
 }
