@@ -316,12 +316,31 @@ static int on_key(void *context, const char *section, const char *name, const ch
     return true;
 }
 
+// Settings copied from a web page come with no-break spaces.
+static char *with_plain_spaces(char *text)
+{
+    char *end = text;
+    for (const char *at = text; *at; at++) {
+        *end++ = *at;
+        if (at[0] == '\xc2' && at[1] == '\xa0') {
+            end[-1] = ' ';
+            at++;
+        }
+    }
+    *end = '\0';
+    return text;
+}
+
 static bool read_file(struct settings *settings, const char *path, struct error *error)
 {
     struct arena arena = {0};
+    char *text = files_read_text(&arena, path, SETTINGS_FILE_BYTES_MAX, error);
     struct reading reading = {.settings = settings, .path = path, .error = error};
-    reading.rest = files_read_text(&arena, path, SETTINGS_FILE_BYTES_MAX, error);
-    int malformed_line = reading.rest ? ini_parse_stream(next_line, &reading, on_key, &reading) : 0;
+    int malformed_line = 0;
+    if (text) {
+        reading.rest = with_plain_spaces(text);
+        malformed_line = ini_parse_stream(next_line, &reading, on_key, &reading);
+    }
     arena_free(&arena);
     if (malformed_line)
         return FAIL(error, "%s, line %d: expected 'name = value'", path, malformed_line);

@@ -11,6 +11,7 @@ SAVED_OTHERWISE = {
     "notepad": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "notepad unicode": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "old mac": CLEAN.replace("\n", "\r").encode(),
+    "from a web page": CLEAN.replace(" = ", "\xa0=\xa0").encode(),
     "no last line end": b"model=a model.gguf\ndevice=reference\ncontext=2K\nslots=3",
     "letter case": b"[Trivet]\nMODEL = a model.gguf\nSlots = 3\nContext = 2k\nDevice = Reference\n"
     b"Key_File = key\n",
