@@ -46,10 +46,17 @@ struct watch {
     int signals;
     struct status status;
     struct offer first_offer;
-    bool stopping;
     bool failed; // to start, for the cause in `error`
     struct error *error;
 };
+
+// A line is dropped if the log's reader has fallen behind, since writing it would block.
+#define NOTE(...) (log_has_room() ? log_line(__VA_ARGS__) : (void)0)
+
+static bool log_has_room(void)
+{
+    return poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0;
+}
 
 static void close_link(struct child *child)
 {
@@ -116,8 +123,8 @@ static void start(struct watch *watch, struct child *child)
 static void announce(const struct watch *watch)
 {
     const struct listeners *listeners = &watch->inheritance.listeners;
-    log_line("ready on %s%s%s", listeners->path, *listeners->tcp_address ? " and http://" : "",
-             listeners->tcp_address);
+    NOTE("ready on %s%s%s", listeners->path, *listeners->tcp_address ? " and http://" : "",
+         listeners->tcp_address);
 }
 
 static void note_offer(struct watch *watch, const struct offer *offer)
@@ -125,7 +132,7 @@ static void note_offer(struct watch *watch, const struct offer *offer)
     watch->status.offer = *offer;
     if (watch->inheritance.restart) {
         watch->status.recoveries++;
-        log_line("the engine is back, on %s", offer->device);
+        NOTE("the engine is back, on %s", offer->device);
         return;
     }
     // Later engines must have room for the requests that this one accepts.
@@ -162,8 +169,8 @@ static void restart(struct watch *watch, struct child *child)
     double now = clock_seconds();
     if (child->state == UP && now - child->ready_at > STEADY_AFTER)
         child->back_off = 0;
-    log_line("lost the %s: %s; next start in %.1f s", child_name(child->role),
-             child->report.error.text, child->back_off);
+    NOTE("lost the %s: %s; next start in %.1f s", child_name(child->role), child->report.error.text,
+         child->back_off);
     child->state = DOWN;
     child->timer = now + child->back_off;
     child->back_off = fmin(fmax(2 * child->back_off, BACK_OFF_LEAST), BACK_OFF_MOST);
@@ -181,7 +188,8 @@ static void fail_start(struct watch *watch, struct child *child)
     }
     child->state = GONE;
     *watch->error = child->report.error;
-    watch->failed = watch->stopping = true;
+    watch->failed = true;
+    raise(SIGTERM);
 }
 
 static void ask_to_end(struct watch *watch, struct child *child)
@@ -204,8 +212,8 @@ static void forget(struct watch *watch, struct child *child)
 {
     (void)watch;
     if (child->pid)
-        log_line("the %s (process %d) will not die; it may be stuck in the GPU's driver",
-                 child_name(child->role), child->pid);
+        NOTE("the %s (process %d) will not die; it may be stuck in the GPU's driver",
+             child_name(child->role), child->pid);
     child->state = GONE;
 }
 
@@ -268,10 +276,11 @@ static void take_turn(struct watch *watch)
     poll(polls, COUNT_OF(polls), isinf(wait) ? -1 : (int)ceil(wait * 1000));
 
     struct signalfd_siginfo signal;
+    bool stop = false;
     while (read(watch->signals, &signal, sizeof signal) > 0)
-        watch->stopping |= signal.ssi_signo != SIGCHLD;
+        stop |= signal.ssi_signo != SIGCHLD;
     for (size_t i = 0; i < COUNT_OF(watch->children); i++) {
-        if (watch->stopping)
+        if (stop)
             happen(watch, &children[i], ON_STOP);
         hear(watch, &children[i]);
         if (polls[i].revents & POLLHUP) { // it is dying, which on a GPU can take long
@@ -282,8 +291,6 @@ static void take_turn(struct watch *watch)
         if (clock_seconds() >= children[i].timer)
             happen(watch, &children[i], ON_TIMER);
     }
-    for (size_t i = 0; watch->stopping && i < COUNT_OF(watch->children); i++)
-        happen(watch, &children[i], ON_STOP);
 }
 
 static int signals_as_reads(void)

@@ -43,6 +43,12 @@ def kill_engine(server):
     os.kill(children(server)["trivet-engine"], signal.SIGKILL)
 
 
+def kill_front(server):
+    front = children(server)["trivet-front"]
+    os.kill(front, signal.SIGKILL)
+    wait_for(lambda: has_ended(front))
+
+
 @pytest.fixture
 def model(scripted):
     return scripted()
@@ -158,11 +164,27 @@ def test_a_new_front_takes_over_the_loaded_engine(serve, model):
     before = children(server)
     stream = server.stream("/v1/completions", ENDLESS)
     next(stream)
-    os.kill(before["trivet-front"], signal.SIGKILL)
-    wait_for(lambda: has_ended(before["trivet-front"]))
+    kill_front(server)
     assert says_hello(server)  # in the one slot, which the dead front's request had
     assert server.health()["engine_pid"] == before["trivet-engine"]
     assert server.health()["recoveries"] == 0
+
+
+def test_a_log_that_nobody_reads_does_not_stop_watch(model, trivet, tmp_path):
+    os.mkfifo(tmp_path / "log")
+    pipe = os.open(tmp_path / "log", os.O_RDWR | os.O_NONBLOCK)
+    server = Server([*trivet, "serve", model, "--device", "cpu"], tmp_path)
+    try:
+        wait_for(lambda: "trivet-engine" in children(server))
+        assert says_hello(server)
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                os.write(pipe, b"\n")
+        kill_front(server)
+        assert says_hello(server)
+    finally:
+        os.close(pipe)
+        assert server.stop() == 0
 
 
 def test_an_engine_that_keeps_dying_is_restarted_ever_more_slowly(serve, model):
