@@ -3,9 +3,9 @@
 #include "board/clocks.h"
 #include "board/extra_units.h"
 #include "board/pacer.h"
+#include "tests/unit/scratch.h"
 
 #include <fcntl.h>
-#include <ftw.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -21,61 +21,26 @@
 #define OTHER_GPU "sys/bus/pci/drivers/amdgpu/0000:01:00.0/"
 #define HWMON GPU "hwmon/hwmon3/"
 
-static char root[64];
 static struct card card;
 static struct error error;
-
-// Makes the folders on the way.
-static const char *place(const char *name)
-{
-    static char path[256];
-    snprintf(path, sizeof path, "%s/%s", root, name);
-    for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(path, 0700);
-        *slash = '/';
-    }
-    return path;
-}
-
-static void put_text(const char *name, const char *text)
-{
-    int file = open(place(name), O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    assert_int_equal(write(file, text, strlen(text)), strlen(text));
-    close(file);
-}
 
 static void put_number(const char *name, uint64_t number)
 {
     char text[32];
     snprintf(text, sizeof text, "%llu\n", (unsigned long long)number);
-    put_text(name, text);
+    scratch_put(name, text);
 }
 
 static int make_tree(void **state)
 {
-    (void)state;
-    strcpy(root, "/tmp/trivet-board-XXXXXX");
-    assert_non_null(mkdtemp(root));
-    put_text(OTHER_GPU "vendor", "0x1002\n");
-    put_text(OTHER_GPU "device", "0x731f\n");
-    put_text(GPU "vendor", "0x1002\n");
-    put_text(GPU "device", "0x13fe\n");
+    assert_int_equal(scratch_make(state), 0);
+    scratch_put(OTHER_GPU "vendor", "0x1002\n");
+    scratch_put(OTHER_GPU "device", "0x731f\n");
+    scratch_put(GPU "vendor", "0x1002\n");
+    scratch_put(GPU "device", "0x13fe\n");
     put_number(HWMON "temp1_input", 60000);
-    assert_true(card_find(&card, root, PCI_VENDOR_AMD, 0x13fe, &error));
+    assert_true(card_find(&card, scratch_root(), PCI_VENDOR_AMD, 0x13fe, &error));
     return 0;
-}
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
-{
-    (void)status, (void)kind, (void)walk;
-    return remove(path);
-}
-
-static int remove_tree(void **state)
-{
-    (void)state;
-    return nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
 static void expect_refusal(bool done, const char *words)
@@ -103,7 +68,7 @@ static void the_card_is_found_by_id_not_by_order(void **state)
 {
     (void)state;
     assert_string_equal(card.address, "0000:04:00.0");
-    expect_refusal(card_find(&card, root, PCI_VENDOR_AMD, 0x1586, &error), "1002:1586");
+    expect_refusal(card_find(&card, scratch_root(), PCI_VENDOR_AMD, 0x1586, &error), "1002:1586");
 }
 
 // Others hold 1 GiB. MemAvailable is as low as it is while TTM's pool keeps a dead engine's pages.
@@ -115,7 +80,7 @@ static uint64_t budget_mib(uint64_t carve_out, uint64_t gtt, uint64_t ram, bool 
              "Active(anon):     524288 kB\nInactive(anon):   262144 kB\n"
              "Active(file):      90000 kB\nSUnreclaim:       262144 kB\n",
              (unsigned long long)ram * 1024);
-    put_text("proc/meminfo", meminfo);
+    scratch_put("proc/meminfo", meminfo);
     put_number(GPU "mem_info_vram_total", carve_out * MIB);
     put_number(GPU "mem_info_vram_used", 16 * MIB);
     put_number(GPU "mem_info_gtt_total", gtt * MIB);
@@ -162,7 +127,7 @@ static void sensors_give_units_and_refuse_nonsense(void **state)
         assert_true(value == cases[i].value);
         put_number(cases[i].file, cases[i].nonsense);
         expect_refusal(sensors_read(&sensors, cases[i].sensor, &value, &error), "outside");
-        put_text(cases[i].file, "");
+        scratch_put(cases[i].file, "");
         expect_refusal(sensors_read(&sensors, cases[i].sensor, &value, &error), "no number");
     }
 }
@@ -256,8 +221,8 @@ static void every_change_of_clocks_passes_through_safe_pairs_only(void **state)
                                        [CLOCKS_FAST] = {1700, 925},
                                        [CLOCKS_FASTEST] = {2000, 1000}};
     expect_refusal(clocks_set(&card, CLOCKS_FAST, &error), "needs root");
-    assert_int_equal(mkfifo(place(GPU "pp_od_clk_voltage"), 0600), 0);
-    int commands = open(place(GPU "pp_od_clk_voltage"), O_RDWR | O_NONBLOCK);
+    assert_int_equal(mkfifo(scratch_path(GPU "pp_od_clk_voltage"), 0600), 0);
+    int commands = open(scratch_path(GPU "pp_od_clk_voltage"), O_RDWR | O_NONBLOCK);
     for (enum clocks from = CLOCKS_STOCK; from <= CLOCKS_FASTEST; from++) {
         for (enum clocks to = CLOCKS_STOCK; to <= CLOCKS_FASTEST; to++) {
             struct smu smu = meant[from];
@@ -281,7 +246,8 @@ static void extra_units_are_routed_in_all_four_arrays(void **state)
     int registers = memfd_create("registers", 0); // no disk holds a file of 2^62 bytes
     char target[32];
     snprintf(target, sizeof target, "/proc/self/fd/%d", registers);
-    assert_int_equal(symlink(target, place("sys/kernel/debug/dri/0000:04:00.0/amdgpu_regs")), 0);
+    assert_int_equal(symlink(target, scratch_path("sys/kernel/debug/dri/0000:04:00.0/amdgpu_regs")),
+                     0);
 
     static const off_t arrays[] = {0x403ff00000000000, 0x403ff00400000000, 0x403ff00001000000,
                                    0x403ff00401000000};
@@ -303,7 +269,7 @@ static void extra_units_are_routed_in_all_four_arrays(void **state)
     close(registers);
 }
 
-#define ON_TREE(test) cmocka_unit_test_setup_teardown(test, make_tree, remove_tree)
+#define ON_TREE(test) cmocka_unit_test_setup_teardown(test, make_tree, scratch_remove)
 
 int main(void)
 {
