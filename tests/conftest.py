@@ -17,7 +17,6 @@ ROOT = Path(__file__).parent.parent
 
 def pytest_addoption(parser):
     parser.addoption("--trivet", default=ROOT / "build/trivet", help="the program to test")
-    parser.addoption("--kl-tokens", type=int, help="how much text the KL tests score")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -9,37 +9,53 @@ from tokenizers import Tokenizer
 from image.models import smollm
 
 BOUNDS = {"smol-rotated": 0.002, "smol-ternary": 0.004}
-SHORT = {"cpu": 128, "gpu": 32}  # tokens in `make test`; `make kl` scores 1024
 
 
 @pytest.fixture(scope="module")
 def ids(data):
-    tokenizer = Tokenizer.from_file(str(smollm.source("tokenizer.json")))
-    text = (data / "text/GFDL-1.3.txt").read_text()
-    return tokenizer.encode(text[text.index("The purpose of this License") :]).ids
+    tokenizer = Tokenizer.from_file(str(smollm.source("tokenizer.json"))).compile()
+    return tokenizer.encode((data / "text/GFDL-1.3.txt").read_text()).ids
 
 
-def log_probabilities(command, model, device, ids, folder):
-    (folder / "ids").write_text(" ".join(map(str, ids)))
-    files = ["--ids", folder / "ids", "--logits", folder / "logits"]
-    subprocess.run([*command, "score", model, "--device", device, *files], check=True)
-    logits = np.fromfile(folder / "logits", "<f4").reshape(len(ids), -1).astype(np.float64)
-    (folder / "logits").unlink()
-    logits -= logits.max(axis=1, keepdims=True)
-    return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+@pytest.fixture
+def mean_kl(trivet_on, trained, ids, tmp_path):
+    def log_probabilities(model, device, tokens):
+        ids_file, logits_file = tmp_path / "ids", tmp_path / "logits"
+        ids_file.write_text(" ".join(map(str, ids[:tokens])))
+        options = ["--device", device, "--ids", ids_file, "--logits", logits_file]
+        subprocess.run([*trivet_on(device), "score", trained(model), *options], check=True)
+        logits = np.fromfile(logits_file, "<f4").reshape(tokens, -1).astype(np.float64)
+        logits_file.unlink()
+        logits -= logits.max(axis=1, keepdims=True)
+        return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+
+    def measure(twin, device, tokens):
+        exact = log_probabilities(f"{twin}-summed.F32", "reference", tokens)
+        fast = log_probabilities(f"{twin}.PQ2_0", device, tokens)
+        kl = (np.exp(exact) * (exact - fast)).sum(axis=1).mean()
+        print(f"{twin} on {device}, {tokens} tokens: mean KL {kl:.5f}")
+        # Agreement would mean little if the twin itself could not guess a next token.
+        assert (exact[:-1].argmax(axis=1) == ids[1:tokens]).mean() > 0.1
+        return kl
+
+    return measure
 
 
 @pytest.mark.parametrize("twin", BOUNDS)
-@pytest.mark.parametrize("device", SHORT)
-def test_mean_kl_from_the_reference(
-    trivet, trivet_on, trained, ids, twin, device, request, tmp_path
-):
-    ids = ids[: request.config.getoption("kl_tokens") or SHORT[device]]
-    exact = log_probabilities(trivet, trained(f"{twin}-summed.F32"), "reference", ids, tmp_path)
-    fast = log_probabilities(trivet_on(device), trained(f"{twin}.PQ2_0"), device, ids, tmp_path)
+@pytest.mark.parametrize(
+    ("device", "tokens"),
+    [
+        ("cpu", 512),
+        pytest.param("cpu", 1024, marks=pytest.mark.long),
+        pytest.param("gpu", 1024, marks=pytest.mark.long),
+    ],
+)
+def test_mean_kl_is_within_its_bound(mean_kl, twin, device, tokens):
+    assert mean_kl(twin, device, tokens) <= BOUNDS[twin]
 
-    kl = (np.exp(exact) * (exact - fast)).sum(axis=1).mean()
-    perplexity = np.exp(-exact[np.arange(len(ids) - 1), ids[1:]].mean())
-    print(f"{twin} on {device}, {len(ids)} tokens: mean KL {kl:.5f}, perplexity {perplexity:.1f}")
-    assert perplexity < 200, "the reference itself does not read English"
-    assert kl <= BOUNDS[twin]
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("twin", BOUNDS)
+def test_the_gpu_is_about_as_close_as_the_cpu(mean_kl, twin):
+    """Lavapipe has time for a few tokens only, and the bounds do not hold for the first few."""
+    assert mean_kl(twin, "gpu", 32) <= 3 * mean_kl(twin, "cpu", 32)

@@ -7,7 +7,7 @@ import subprocess
 def run(trivet, model, folder):
     settings = {
         "MODEL": str(model),
-        "PROMPT": "What is the capital of France?",
+        "QUESTION": "What is the capital of France?",
         "SERVE": "--device cpu --context 512 --max-tokens 24",
         "TMPDIR": str(folder),
     }
