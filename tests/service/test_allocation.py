@@ -38,7 +38,7 @@ def spy(tmp_path_factory):
 
 @pytest.fixture
 def spied(serve, spy, tmp_path):
-    """Serves, sends traffic and stops. Returns the spy's lines, split into words, by their first."""
+    """Serves, sends traffic and stops. Returns the words of the spy's lines, by kind."""
 
     def run(model, traffic, device="cpu", **variables):
         log, key = tmp_path / "spy.log", tmp_path / "key"
