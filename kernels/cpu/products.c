@@ -33,7 +33,7 @@ static size_t column_bytes(uint32_t width, uint32_t span)
 void cpu_lay_out_products(struct host *host, struct cpu *cpu)
 {
     cpu->activations = HOST_TAKE(host, work, uint8_t,
-                                 host->capacity.rows * column_bytes(host->inputs_max, PLAIN_GROUP));
+                                 host->capacity.rows *column_bytes(host->inputs_max, PLAIN_GROUP));
     cpu->panels =
         HOST_TAKE(host, work, float, (size_t)pool_size(host->pool) * TILE_ROWS_MAX * DENSE_CHUNK);
 }

@@ -5,14 +5,21 @@
 #include <stdio.h>
 #include <string.h>
 
+// May wrap around for an absurd shape, so it never serves as a bound.
+static uint64_t stored_bytes(const struct gguf_tensor *tensor, const struct format *format)
+{
+    uint64_t bytes = tensor->extents[0] / format->block_values * format->block_bytes;
+    for (size_t i = 1; i < GGUF_RANK_MAX; i++)
+        bytes *= tensor->extents[i];
+    return bytes;
+}
+
 static bool fills_its_room(const struct gguf *gguf, const struct gguf_tensor *tensor,
                            enum format_id id)
 {
     const struct format *format = format_find(id);
-    uint64_t bytes = tensor->extents[0] / format->block_values * format->block_bytes;
-    for (size_t i = 1; i < GGUF_RANK_MAX; i++)
-        bytes *= tensor->extents[i]; // may wrap, but then its shape is refused later
-    return tensor->extents[0] % format->block_values == 0 && tensor->room - bytes < gguf->alignment;
+    return tensor->extents[0] % format->block_values == 0 &&
+           tensor->room - stored_bytes(tensor, format) < gguf->alignment;
 }
 
 // Type 42 once had the layout that is now PQ2_0. Only the tensors' sizes tell which a file has.
@@ -63,6 +70,26 @@ static const char *foreign_type_name(uint32_t type)
     return type < COUNT_OF(names) && names[type] ? names[type] : "unknown";
 }
 
+static const struct format *format_of(const struct builder *builder,
+                                      const struct gguf_tensor *tensor)
+{
+    bool legacy = tensor->type == FORMAT_Q2_0 && builder->legacy_q2_0;
+    return format_find(legacy ? FORMAT_PQ2_0 : tensor->type);
+}
+
+static bool check_room(const struct gguf *gguf, const struct gguf_tensor *tensor,
+                       const struct format *format, uint64_t bytes, struct error *error)
+{
+    if (bytes > tensor->room)
+        return FAIL(error, "tensor %s is cut off after %" PRIu64 " of its %" PRIu64 " bytes%s",
+                    tensor->name, tensor->room, bytes, GGUF_REMEDY);
+    // Nothing else would notice a type that was changed to a smaller one.
+    if (!tensor->ends_file && tensor->room - bytes >= gguf->alignment)
+        return FAIL(error, "tensor %s takes %" PRIu64 " bytes, but %s needs %" PRIu64 GGUF_REMEDY,
+                    tensor->name, tensor->room, format->name, bytes);
+    return true;
+}
+
 // The caller sets the matrix's sizes, and this the rest.
 static bool read_matrix(const struct builder *builder, struct matrix *matrix, const char *name,
                         struct error *error)
@@ -70,8 +97,7 @@ static bool read_matrix(const struct builder *builder, struct matrix *matrix, co
     const struct gguf_tensor *tensor = tensor_find(builder, name);
     if (!tensor)
         return FAIL(error, "tensor %s%s is missing" GGUF_REMEDY, builder->scope, name);
-    bool legacy = tensor->type == FORMAT_Q2_0 && builder->legacy_q2_0;
-    matrix->format = format_find(legacy ? FORMAT_PQ2_0 : tensor->type);
+    matrix->format = format_of(builder, tensor);
     if (!matrix->format)
         return FAIL(error,
                     "tensor %s has type %u (%s), which is not supported; "
@@ -86,13 +112,8 @@ static bool read_matrix(const struct builder *builder, struct matrix *matrix, co
     if (matrix->inputs % matrix->format->block_values)
         return FAIL(error, "tensor %s has rows of %u, which are not whole blocks of %s" GGUF_REMEDY,
                     tensor->name, matrix->inputs, matrix->format->name);
-    if (matrix_bytes(matrix) > tensor->room)
-        return FAIL(error, "tensor %s is cut off after %" PRIu64 " of its %zu bytes" GGUF_REMEDY,
-                    tensor->name, tensor->room, matrix_bytes(matrix));
-    // A type that was changed to a smaller one would pass all the tests above.
-    if (!tensor->ends_file && tensor->room - matrix_bytes(matrix) >= builder->gguf->alignment)
-        return FAIL(error, "tensor %s takes %" PRIu64 " bytes, but %s needs %zu" GGUF_REMEDY,
-                    tensor->name, tensor->room, matrix->format->name, matrix_bytes(matrix));
+    if (!check_room(builder->gguf, tensor, matrix->format, matrix_bytes(matrix), error))
+        return false;
     matrix->name = tensor->name;
     matrix->data = tensor->data;
     matrix->mapped = true;
@@ -143,10 +164,17 @@ void tensor_add_part(struct builder *builder, struct projection *projection, con
 
 void tensors_skip_scope(struct builder *builder)
 {
-    size_t length = strlen(builder->scope);
-    for (uint32_t i = 0; i < builder->gguf->tensor_count; i++)
-        if (strncmp(builder->gguf->tensors[i].name, builder->scope, length) == 0)
-            builder->marks[i] = (struct tensor_marks){.used = true};
+    const struct gguf *gguf = builder->gguf;
+    for (uint32_t i = 0; i < gguf->tensor_count; i++) {
+        const struct gguf_tensor *tensor = &gguf->tensors[i];
+        if (strncmp(tensor->name, builder->scope, strlen(builder->scope)) != 0)
+            continue;
+        builder->marks[i] = (struct tensor_marks){.used = true};
+        const struct format *format = format_of(builder, tensor);
+        if (format)
+            ATTEMPT(builder,
+                    check_room(gguf, tensor, format, stored_bytes(tensor, format), builder->error));
+    }
 }
 
 void tensors_end(struct builder *builder)

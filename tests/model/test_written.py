@@ -1,0 +1,92 @@
+"""The executors against numpy, on what the tiny models leave out."""
+
+import gguf
+import numpy as np
+import pytest
+
+from tests.model.oracle import BLOCKS, IDS, Model, is_close
+
+EVERY_TYPE = {
+    "token_embd": "Q1_0",
+    "attn_q": "TQ1_0",
+    "attn_k": "F16",
+    "attn_v": "Q2_0",
+    "attn_output": "TQ2_0",
+    "ffn_gate": "Q8_0",
+    "ffn_up": "BF16",
+    "output": "F32",
+}
+# Between them, these meet every kernel. Each costs seconds on a software GPU.
+WIDE_RANGING = {
+    "every type": lambda: Model("llama", hadamard=1, kinds=EVERY_TYPE, unrotated=["attn_v"]),
+    "half a block": lambda: Model("qwen3", "Q2_0", width=192, head=96, heads=6),
+    "narrow vectors": lambda: Model("llama", "F16", width=72, head=40, heads=10),
+    "small delta heads": lambda: Model("qwen35", hadamard=1, block=32, head=256),
+}
+CASES = {
+    **WIDE_RANGING,
+    **{kind: lambda kind=kind: Model(kind=kind) for kind in [*BLOCKS, "F32", "F16", "BF16"]},
+    "llama, Hadamard 1": lambda: Model("llama", hadamard=1),
+    "llama, Hadamard 2": lambda: Model("llama", "TQ2_0", hadamard=2, block=256),
+    "qwen3, Hadamard 1": lambda: Model("qwen3", "Q2_0", hadamard=1),
+    "qwen3, Hadamard 2": lambda: Model("qwen3", "Q1_0", hadamard=2, block=8),
+    "qwen35, not rotated": lambda: Model("qwen35", delta_head=128),
+    "no signs": lambda: Model(hadamard=1, signed=False),
+    "linear rope": lambda: Model(stretch="linear"),
+    "rope table": lambda: Model(stretch="table"),
+}
+HOSTS = [("reference",), ("cpu",), ("cpu", "--gpu-without", "dot")]  # the last: AVX2 alone
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_host_logits_are_numpys(logits, tmp_path, case):
+    model = CASES[case]()
+    path, expected = model.write(tmp_path / "model.gguf"), model.logits(IDS)
+    for host in HOSTS:
+        assert is_close(host[0], logits(path, *host), expected), host
+
+
+@pytest.mark.parametrize("case", WIDE_RANGING)
+@pytest.mark.parametrize("device", ["gpu"])
+def test_gpu_logits_are_numpys(logits, tmp_path, device, case):
+    model = CASES[case]()
+    assert is_close(device, logits(model.write(tmp_path / "model.gguf"), device), model.logits(IDS))
+
+
+@pytest.mark.parametrize("case", WIDE_RANGING)
+def test_three_pages_in_any_chunks(logits, tmp_path, case):
+    model, ids = CASES[case](), np.random.default_rng(1).integers(0, 267, 270)
+    path, expected = model.write(tmp_path / "model.gguf"), model.logits(ids)
+    for host in HOSTS:
+        first = logits(path, *host, "--batch", "101", ids=ids)
+        assert is_close(host[0], first[-20:], expected[-20:]), host
+        if host[0] == "cpu":
+            assert first.tobytes() == logits(path, *host, "--batch", "1", ids=ids).tobytes(), host
+
+
+@pytest.mark.parametrize("bare_first_part", [False, True])
+def test_a_split_model_opens_by_any_part(logits, run_score, tmp_path, bare_first_part):
+    model = Model(kind="F16", width=64, head=16)
+    writer = gguf.GGUFWriter(
+        tmp_path / "model.gguf", "llama", split_max_tensors=8, small_first_shard=bare_first_part
+    )
+    for key, value in model.keys.items():
+        if key != "general.architecture":
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for name, tensor in model.tensors.items():
+        writer.add_tensor(name, tensor.parts[0])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+    parts = sorted(tmp_path.glob("model-*.gguf"))
+    assert len(parts) == 3 + bare_first_part
+    for part in parts:
+        assert is_close("reference", logits(part), model.logits(IDS))
+
+    parts[2].write_bytes(parts[1].read_bytes())
+    assert "split.no" in run_score(parts[0]).stderr
+    parts[1].rename(tmp_path / "renamed.gguf")
+    assert f"{parts[1].name}: No such file" in run_score(parts[0]).stderr
+    assert "rename it to end in -00002-of-" in run_score(tmp_path / "renamed.gguf").stderr
