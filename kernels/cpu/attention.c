@@ -40,7 +40,7 @@ void cpu_store(const struct host *host, void *page, uint32_t place, const float 
 
 struct queries {
     uint32_t count;
-    uint32_t positions[PASS_COLUMNS_MAX]; // rising
+    uint32_t positions[PASS_COLUMNS_MAX], last;
     float *results[PASS_COLUMNS_MAX];
     float tops[PASS_COLUMNS_MAX], totals[PASS_COLUMNS_MAX];
     _Alignas(64) float scaled[PASS_COLUMNS_MAX][HEAD_SIZE_MAX];
@@ -76,7 +76,7 @@ static void attend_page(const struct host *host, struct queries *queries, const 
 {
     const struct cpu_loops *loops = cpu_loops(host);
     uint32_t size = host->op->attention.head_size, strip = loops->tile_rows;
-    uint32_t count = LESSER(PAGE_TOKENS, queries->positions[queries->count - 1] + 1 - start);
+    uint32_t count = LESSER(PAGE_TOKENS, queries->last + 1 - start);
     for (uint32_t query = 0; query < queries->count; query++)
         memset(queries->scores[query], 0, PAGE_TOKENS * sizeof(float));
     for (size_t at = 0; at < count; at += strip)
@@ -118,13 +118,14 @@ static void attend_pass(void *context, uint32_t item, uint32_t worker)
     for (; pass >= run_passes(job, run); run++)
         pass -= run_passes(job, run);
 
-    uint32_t size = host->op->attention.head_size, first = pass * job->pass_columns, last = 0;
+    uint32_t size = host->op->attention.head_size, first = pass * job->pass_columns;
     struct queries queries;
+    queries.last = 0;
     queries.count = LESSER(job->pass_columns, run->rows * job->group - first);
     for (uint32_t query = 0; query < queries.count; query++) {
         uint32_t row = host->first_rows[run - host->step->runs] + (first + query) / job->group;
         uint32_t head = kv_head * job->group + (first + query) % job->group;
-        last = queries.positions[query] = host->rows[row].position;
+        queries.last = queries.positions[query] = host->rows[row].position;
         queries.results[query] = host_head_result(host, row, head);
         queries.tops[query] = -INFINITY;
         queries.totals[query] = 0;
@@ -132,7 +133,7 @@ static void attend_pass(void *context, uint32_t item, uint32_t worker)
                      size);
         memset(queries.sums[query], 0, ROUND_UP(size, TILE_ROWS_MAX) * sizeof(float));
     }
-    for (uint32_t start = 0; start <= last; start += PAGE_TOKENS)
+    for (uint32_t start = 0; start <= queries.last; start += PAGE_TOKENS)
         attend_page(host, &queries, host_page(host, run, start, kv_head), start);
     for (uint32_t query = 0; query < queries.count; query++)
         vector_scale(queries.results[query], queries.sums[query], 1 / queries.totals[query], size);

@@ -75,7 +75,7 @@ struct cpu {
     struct tiled_matrix (*matrices)[PROJECTION_PARTS_MAX]; // by product number
     uint8_t *weights;
     uint8_t *activations;
-    float *panels; // [worker][TILE_ROWS_MAX * DENSE_CHUNK]
+    float *panels; // each worker's room for a dense tile
 };
 
 static inline const struct cpu_loops *cpu_loops(const struct host *host)

@@ -22,7 +22,7 @@ struct job {
     uint32_t group, span; // inputs that share an activation scale, and both scales; 0 if dense
     const float *inputs;
     float *results;
-    size_t result_stride;
+    size_t result_stride, panel_values;
 };
 
 static size_t column_bytes(uint32_t width, uint32_t span)
@@ -30,12 +30,17 @@ static size_t column_bytes(uint32_t width, uint32_t span)
     return ROUND_UP(width, TRIT_BLOCK) / span * (sizeof(struct span_head) + span);
 }
 
+// A tile's decoded weights, and then its sums.
+static size_t panel_values(const struct host *host)
+{
+    return (size_t)TILE_ROWS_MAX * (DENSE_CHUNK + host->capacity.rows);
+}
+
 void cpu_lay_out_products(struct host *host, struct cpu *cpu)
 {
     cpu->activations = HOST_TAKE(host, work, uint8_t,
                                  host->capacity.rows *column_bytes(host->inputs_max, PLAIN_GROUP));
-    cpu->panels =
-        HOST_TAKE(host, work, float, (size_t)pool_size(host->pool) * TILE_ROWS_MAX * DENSE_CHUNK);
+    cpu->panels = HOST_TAKE(host, work, float, pool_size(host->pool) * panel_values(host));
 }
 
 // Infinite or NaN if any value is: as integers, such magnitudes are the largest.
@@ -145,7 +150,7 @@ static void multiply_dense_tile(const struct job *job, const struct tile *tile, 
     const struct cpu_loops *loops = job->loops;
     const struct format *format = tile->matrix->format;
     const uint8_t *chunk = tile->bytes;
-    float sums[STEP_ROWS_MAX][TILE_ROWS_MAX];
+    float(*sums)[TILE_ROWS_MAX] = (void *)(panel + (size_t)TILE_ROWS_MAX * DENSE_CHUNK);
     memset(sums, 0, job->columns * sizeof *sums);
     for (uint32_t at = 0; at < job->width; at += DENSE_CHUNK) {
         struct dense_pass pass = {.count = LESSER(DENSE_CHUNK, job->width - at),
@@ -195,8 +200,7 @@ static void multiply_tiles(void *context, uint32_t item, uint32_t worker)
         if (job->span)
             multiply_trit_tile(job, &tile);
         else
-            multiply_dense_tile(job, &tile,
-                                job->cpu->panels + (size_t)worker * TILE_ROWS_MAX * DENSE_CHUNK);
+            multiply_dense_tile(job, &tile, job->cpu->panels + worker * job->panel_values);
     }
 }
 
@@ -218,6 +222,7 @@ void cpu_multiply(struct host *host, const struct product *product)
             .inputs = rotated ? product->rotated : product->plain,
             .results = results,
             .result_stride = projection->outputs,
+            .panel_values = panel_values(host),
         };
         job.span = LESSER(job.group, job.tiled->trits_per_scale);
         for (uint32_t i = 0; part < projection->part_count && job.parts[i].rotated == rotated &&

@@ -27,7 +27,7 @@ void *host_page(const struct host *host, const struct run *run, uint32_t positio
 float *host_query(const struct host *host, uint32_t row, uint32_t head)
 {
     const struct attention *attention = &host->op->attention;
-    size_t stride = attention_query_values(attention) / attention->heads;
+    size_t stride = (size_t)attention->head_size * (attention->gated ? 2 : 1);
     return host->projected + (size_t)row * host->op->in.outputs + head * stride;
 }
 

@@ -73,7 +73,7 @@ static void run_items(struct pool *pool, uint32_t worker)
     uint32_t finished = 0;
     for (int64_t left; (left = pool->unclaimed--) > 0; finished++)
         pool->job(pool->context, pool->items - (uint32_t)left, worker);
-    if (finished && (pool->unfinished -= finished) == 0)
+    if (finished && atomic_fetch_sub(&pool->unfinished, finished) == finished)
         gate_wake(&pool->done);
 }
 

@@ -1,4 +1,4 @@
-"""A bad file gets one line with the cause and a remedy. tests/unit/model_test.c adds random damage."""
+"""A bad file gets one line, with the cause and a remedy."""
 
 import os
 import struct

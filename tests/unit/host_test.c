@@ -57,7 +57,7 @@ static void take_random_step(struct executor *executor, uint32_t positions[SLOTS
 {
     struct run runs[SLOTS];
     uint32_t tokens[ROWS], outputs[ROWS], first_slot = roll(SLOTS);
-    const float *expected[ROWS];
+    const float *expected[ROWS] = {0};
     struct step step = {.runs = runs, .tokens = tokens, .output_rows = outputs};
     for (uint32_t i = 0, count = 1 + roll(SLOTS); i < count; i++) {
         uint32_t slot = (first_slot + i) % SLOTS, rows = 1 + roll(RUN_ROWS);
