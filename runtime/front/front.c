@@ -41,6 +41,18 @@ uint64_t front_memory(const struct gguf *file)
     return sizeof(struct front) + TRANSIT_BYTES + served_memory(file) + jobs_memory();
 }
 
+static bool is_in_transfer(const struct connection *connection)
+{
+    return connection->authorised &&
+           (connection->state == CONNECTION_BODY || connection->state == CONNECTION_SENDING);
+}
+
+static bool goes_before(const struct connection *one, const struct connection *other)
+{
+    return is_in_transfer(one) == is_in_transfer(other) ? one->since < other->since
+                                                        : is_in_transfer(other);
+}
+
 // A closed place, or else that of the client with no job that has been quiet for longest. Some
 // always have no job, so those who only hold connections open cannot shut others out.
 static struct connection *make_room(struct front *front)
@@ -54,7 +66,7 @@ static struct connection *make_room(struct front *front)
             front->client_count = GREATER(front->client_count, i + 1);
             return connection;
         }
-        if (!quietest || connection->since < quietest->since)
+        if (!quietest || goes_before(connection, quietest))
             quietest = connection;
     }
     connection_close(quietest);
@@ -71,14 +83,6 @@ static void accept_clients(struct front *front, int listener, const char *key, d
         if (key)
             setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
         connection_open(make_room(front), socket, key, &front->transit, now);
-    }
-}
-
-static void advance_reply(struct front *front, struct client *client, double now)
-{
-    if (client->reply.job && reply_advance(&client->reply, &client->connection, now)) {
-        jobs_remove(&front->jobs, client->reply.job);
-        client->reply.job = NULL;
     }
 }
 
@@ -118,9 +122,7 @@ static short take_turn(struct front *front, double now)
         if (client->connection.state == CONNECTION_CLOSED)
             continue;
         connection_advance(&client->connection, polls[POLL_CLIENTS + i].revents, now);
-        if (client->connection.state == CONNECTION_ASKED && !client->reply.job)
-            routes_serve(&front->served, &front->jobs, &client->connection, &client->reply, now);
-        advance_reply(front, client, now);
+        routes_advance(&front->served, &front->jobs, &client->connection, &client->reply, now);
     }
     if (polls[POLL_UNIX].revents)
         accept_clients(front, front->handover->unix_listener, NULL, now);

@@ -74,33 +74,44 @@ static bool check_supported(yyjson_val *body, struct refusal *refusal)
            check_tools(body, "functions", "function_call", refusal);
 }
 
-static bool read_sampling(struct sampling *sampling, yyjson_val *body, struct refusal *refusal)
+static bool read_draw(struct sampling *sampling, yyjson_val *body, struct refusal *refusal)
 {
-    int64_t top_k = sampling->top_k, seed = -1, window = sampling->penalty_window;
-    // OpenAI's penalties count the whole answer.
-    if (yyjson_get_num(json_field(body, "presence_penalty")) != 0 ||
-        yyjson_get_num(json_field(body, "frequency_penalty")) != 0)
-        window = PENALTY_WINDOW;
+    int64_t top_k = sampling->top_k, seed = -1;
     if (!json_get_float(body, "temperature", 0, TEMPERATURE_MAX, &sampling->temperature, refusal) ||
         !json_get_float(body, "top_p", 0, 1, &sampling->top_p, refusal) ||
         !json_get_float(body, "min_p", 0, 1, &sampling->min_p, refusal) ||
-        !json_get_float(body, "presence_penalty", -2, 2, &sampling->presence, refusal) ||
-        !json_get_float(body, "frequency_penalty", -2, 2, &sampling->frequency, refusal) ||
-        !json_get_float(body, "repeat_penalty", 0.01, 100, &sampling->repetition, refusal) ||
-        !json_get_float(body, "repetition_penalty", 0.01, 100, &sampling->repetition, refusal) ||
         !json_get_integer(body, "top_k", -1, &top_k, refusal) ||
-        !json_get_integer(body, "repeat_last_n", -1, &window, refusal) ||
         !json_get_integer(body, "seed", INT64_MIN, &seed, refusal))
         return false;
     sampling->top_k = top_k < 0 || top_k > VOCABULARY_MAX ? 0 : (uint32_t)top_k;
+    // Dividing by less could overflow, and would give the likeliest token anyway.
+    if (sampling->temperature < 1e-6F)
+        sampling->temperature = 0;
+    if (seed == INT64_MAX) // or more
+        sampling->seed = yyjson_get_uint(json_field(body, "seed"));
+    else if (seed != -1)
+        sampling->seed = (uint64_t)seed;
+    return true;
+}
+
+static bool read_penalties(struct sampling *sampling, yyjson_val *body, struct refusal *refusal)
+{
+    // Those that OpenAI defined count the whole answer.
+    bool whole = yyjson_get_num(json_field(body, "presence_penalty")) != 0 ||
+                 yyjson_get_num(json_field(body, "frequency_penalty")) != 0;
+    int64_t window = whole ? PENALTY_WINDOW : sampling->penalty_window;
+    if (!json_get_float(body, "presence_penalty", -2, 2, &sampling->presence, refusal) ||
+        !json_get_float(body, "frequency_penalty", -2, 2, &sampling->frequency, refusal) ||
+        !json_get_float(body, "repeat_penalty", 0.01, 100, &sampling->repetition, refusal) ||
+        !json_get_float(body, "repetition_penalty", 0.01, 100, &sampling->repetition, refusal) ||
+        !json_get_integer(body, "repeat_last_n", -1, &window, refusal))
+        return false;
     sampling->penalty_window =
         window < 0 ? PENALTY_WINDOW : (uint32_t)LESSER(window, PENALTY_WINDOW);
     if (window == 0) {
         sampling->repetition = 1;
         sampling->presence = sampling->frequency = 0;
     }
-    if (seed != -1)
-        sampling->seed = (uint64_t)seed;
     return true;
 }
 
@@ -169,7 +180,8 @@ static bool read_options(struct request *request, const struct served *served, y
                          struct refusal *refusal)
 {
     request->sampling = served_sampling(served, request);
-    return check_supported(body, refusal) && read_sampling(&request->sampling, body, refusal) &&
+    return check_supported(body, refusal) && read_draw(&request->sampling, body, refusal) &&
+           read_penalties(&request->sampling, body, refusal) &&
            read_biases(request, tokenizer_size(served->tokenizer), json_field(body, "logit_bias"),
                        refusal) &&
            read_stops(&request->stops, json_field(body, "stop"), refusal) &&

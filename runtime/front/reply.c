@@ -15,11 +15,13 @@ void reply_refuse(const struct dialect *dialect, struct connection *client,
 
 void reply_written(const struct dialect *dialect, struct connection *client, int status, double now)
 {
-    struct refusal refusal;
-    if (!client->out.full || REFUSE_NO_ROOM(&refusal))
+    if (!client->out.full) {
         connection_reply(client, status, now);
-    else
-        reply_refuse(dialect, client, &refusal, now);
+        return;
+    }
+    struct refusal refusal;
+    (void)REFUSE_NO_ROOM(&refusal);
+    reply_refuse(dialect, client, &refusal, now);
 }
 
 // Returns false if all of this part has been sent.

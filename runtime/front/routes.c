@@ -201,13 +201,12 @@ static bool dispatch(struct call *call, const struct route *route, const struct 
     if (method != route->method)
         return REFUSE(refusal, 405, "wrong_method", NULL, "%s takes %s", route->path,
                       llhttp_method_name(route->method));
-    if (method == HTTP_POST &&
-        !(call->body = json_read(&call->served->json, buffer_span(&client->body), refusal)))
-        return false;
-    return route->serve(call);
+    if (method == HTTP_POST)
+        call->body = json_read(&call->served->json, buffer_span(&client->body), refusal);
+    return !refusal->status && route->serve(call);
 }
 
-void routes_serve(struct served *served, struct jobs *jobs, struct connection *client,
+static void serve(struct served *served, struct jobs *jobs, struct connection *client,
                   struct reply *reply, double now)
 {
     const struct route *route = find_route(buffer_span(&client->target));
@@ -225,4 +224,15 @@ void routes_serve(struct served *served, struct jobs *jobs, struct connection *c
         reply_refuse(call.dialect, client, &call.refusal, now);
     else if (!reply->job)
         reply_written(call.dialect, client, call.status, now);
+}
+
+void routes_advance(struct served *served, struct jobs *jobs, struct connection *client,
+                    struct reply *reply, double now)
+{
+    if (client->state == CONNECTION_ASKED && !reply->job)
+        serve(served, jobs, client, reply, now);
+    if (reply->job && reply_advance(reply, client, now)) {
+        jobs_remove(jobs, reply->job);
+        reply->job = NULL;
+    }
 }

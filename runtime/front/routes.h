@@ -3,6 +3,7 @@
 
 #include "runtime/front/reply.h"
 
-// Replies to a client that has just asked, or else queues a job and fills in `reply`.
-void routes_serve(struct served *served, struct jobs *jobs, struct connection *client,
-                  struct reply *reply, double now);
+// Replies to a client that has just asked, or queues a job for it; and carries on the `reply` of
+// one that has a job, which ends if the client has left.
+void routes_advance(struct served *served, struct jobs *jobs, struct connection *client,
+                    struct reply *reply, double now);

@@ -9,12 +9,13 @@
 #define SMOLLM2_SYSTEM "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 
 static const char *const effort_sentences[] = {
-    [EFFORT_HIGHEST] = "Reasoning effort is set to xhigh. Please think carefully through the task, "
-                       "validate key assumptions, consider plausible alternatives, and prioritize "
-                       "correctness, consistency, and clarity in the final answer.",
+    [EFFORT_HIGHEST] =
+        ("Reasoning effort is set to xhigh. Please think carefully through the task, "
+         "validate key assumptions, consider plausible alternatives, and prioritize "
+         "correctness, consistency, and clarity in the final answer."),
     [EFFORT_MEDIUM] = "",
-    [EFFORT_LOW] = "Reasoning effort is set to low. Keep your thinking brief and focused, moving "
-                   "directly to the conclusion without unnecessary elaboration.",
+    [EFFORT_LOW] = ("Reasoning effort is set to low. Keep your thinking brief and focused, moving "
+                    "directly to the conclusion without unnecessary elaboration."),
 };
 
 static enum chat_family recognise_family(struct span template)

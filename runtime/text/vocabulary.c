@@ -174,6 +174,9 @@ static void load_token(struct vocabulary *vocabulary, uint32_t token, struct spa
 {
     char *bytes = vocabulary->bytes + vocabulary->offsets[token];
     size_t size = 0;
+    // Some converters mistake these, and a message could then open a turn.
+    if (kind == TOKEN_USER_DEFINED && span_starts(spelt, "<|") && span_ends(spelt, "|>"))
+        kind = TOKEN_CONTROL;
     if (is_added(kind))
         memcpy(bytes, spelt.bytes, size = spelt.size);
     else if (kind != TOKEN_PADDING)

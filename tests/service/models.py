@@ -13,7 +13,7 @@ NORMAL, CONTROL, USER_DEFINED = 1, 3, 4
 ADDED = {
     "<|endoftext|>": CONTROL,
     "<|im_start|>": CONTROL,
-    "<|im_end|>": CONTROL,
+    "<|im_end|>": USER_DEFINED,  # as some converters have it; a control token all the same
     "<think>": USER_DEFINED,
     "</think>": USER_DEFINED,
 }
