@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-#define MODEL "tests/data/tiny/qwen35-had2-tied.PQ2_0.gguf" // its first tokens are the bytes
+#define MODEL "tests/data/tiny/qwen35-had2-tied.PQ2_0.gguf"
 #define STREAM "{\"prompt\":\"xy\",\"stream\":true,\"stop\":\"!\"}"
 #define WHOLE "{\"prompt\":\"xy\"}"
 
@@ -118,9 +118,14 @@ static void expect_order(enum order_kind kind)
     assert_int_equal(rig.order.kind, kind);
 }
 
+static uint32_t token_of(char byte)
+{
+    return tokenizer_find(rig.served.tokenizer, (struct span){&byte, 1});
+}
+
 static void generate(char byte, enum finish finish)
 {
-    protocol_write_events(rig.engine, &(struct event){rig.jobs.last_id, (uint8_t)byte, finish}, 1);
+    protocol_write_events(rig.engine, &(struct event){rig.jobs.last_id, token_of(byte), finish}, 1);
     pass(0);
 }
 
@@ -236,8 +241,8 @@ static void a_new_engine_gets_all_tokens_so_far(void **state)
         assert_int_equal(rig.order.generation.sampling.seed, seed);
     }
     expect_order(ORDER_TOKENS);
-    const uint32_t tokens[] = {'x', 'y', 'a', 'b', 'c', 'd'};
-    assert_memory_equal(rig.order.tokens, tokens, sizeof tokens);
+    for (size_t i = 0; i < strlen("xyabcd"); i++)
+        assert_int_equal(rig.order.tokens[i], token_of("xyabcd"[i]));
     generate('e', FINISH_LENGTH);
     assert_holds(hear(), "\"text\":\"abcde\"");
 }
