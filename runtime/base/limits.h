@@ -1,12 +1,21 @@
 // Every fixed bound of the program. docs/limits.md tells owners those that they can meet.
-#pragma once
+#ifndef RUNTIME_BASE_LIMITS_H // shaders include this too, and GLSL has no `#pragma once`
+#define RUNTIME_BASE_LIMITS_H
 
 // Steps
 #define SLOTS_MAX 64
 #define STEP_ROWS_MAX 512
-#define PENDING_ROWS_MAX 8    // rows of one run that may later be withdrawn
-#define PAGE_TOKENS 128       // positions in one page of the KV pool
-#define ADJUSTMENTS_MAX 2048  // tokens whose logit one draw may change
+#define PENDING_ROWS_MAX 8   // rows of one run that may later be withdrawn
+#define PAGE_TOKENS 128      // positions in one page of the KV pool
+#define ADJUSTMENTS_MAX 2048 // tokens whose logit one draw may change
+
+// The GPU
+#define GPU_BLOCKS_MAX 512 // allocations
+#define GPU_PIPELINES_MAX 4096
+#define GPU_LISTS_MAX 1024
+#define GPU_CACHE_BYTES_MAX (256 << 20)
+#define PROFILE_RULES_MAX 256
+#define PROFILE_BYTES_MAX (64 << 10)
 
 // Generations
 #define STOP_TOKENS_MAX 16
@@ -51,13 +60,15 @@
 
 // Service
 #define CONNECTIONS_MAX 256
-#define QUEUE_MAX 128              // requests that wait for a slot
-#define QUEUE_BYTES_MAX (8 << 20)  // a request is refused if live ones would then hold more
-#define HEAD_BYTES_MAX (32 << 10)  // request line and headers
+#define QUEUE_MAX 128             // requests that wait for a slot
+#define QUEUE_BYTES_MAX (8 << 20) // a request is refused if live ones would then hold more
+#define HEAD_BYTES_MAX (32 << 10) // request line and headers
 #define BODY_BYTES_MAX (4 << 20)
-#define ENGINE_LOSSES_MAX 3        // that one request may see with no new token between them
-#define HEAD_SECONDS_MAX 10        // from a request's first byte to the end of its headers
-#define STALL_SECONDS_MAX 60       // in which a client sends no more of a body, or takes no reply
-#define IDLE_SECONDS_MAX 120       // between the requests of a connection
-#define HOLD_SECONDS_MAX 300       // that a request waits for an engine to load
-#define SILENCE_SECONDS_MAX 5      // of a stream, before a keep-alive
+#define ENGINE_LOSSES_MAX 3   // that one request may see with no new token between them
+#define HEAD_SECONDS_MAX 10   // from a request's first byte to the end of its headers
+#define STALL_SECONDS_MAX 60  // in which a client sends no more of a body, or takes no reply
+#define IDLE_SECONDS_MAX 120  // between the requests of a connection
+#define HOLD_SECONDS_MAX 300  // that a request waits for an engine to load
+#define SILENCE_SECONDS_MAX 5 // of a stream, before a keep-alive
+
+#endif
