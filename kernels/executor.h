@@ -51,9 +51,10 @@ struct executor_methods {
 // Each executor takes the fields that concern it. Zero means the default.
 struct executor_options {
     uint32_t threads;
-    const char *board;     // the profile to use, in place of the one that the PCI ID picks
-    const char *state_dir; // holds the pipeline cache and tuned profiles; NULL for neither
-    bool software_gpu;     // accept a Vulkan driver that runs on the CPU
+    const char *board;         // the profile to use, in place of the one that the PCI ID picks
+    const char *state_dir;     // holds the pipeline cache and tuned profiles; NULL for neither
+    const struct op_list *ops; // that will be loaded; without them no tuned profile is used
+    bool software_gpu;         // accept a Vulkan driver that runs on the CPU
     bool without_dot, without_matrix; // leave integer dot products or matrix cores unused
     bool measure_only;                // touch no device: only `measure` and `close` will be called
 };

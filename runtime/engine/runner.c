@@ -20,8 +20,8 @@ static struct executor_options options_from(const struct settings *settings)
     };
 }
 
-static struct executor *open_device(const struct settings *settings, struct error *no_gpu,
-                                    struct error *error)
+static struct executor *open_device(const struct settings *settings, const struct op_list *ops,
+                                    struct error *no_gpu, struct error *error)
 {
     struct executor_options options = options_from(settings);
     if (settings->device == DEVICE_REFERENCE)
@@ -34,6 +34,7 @@ static struct executor *open_device(const struct settings *settings, struct erro
     struct error no_folder;
     if (files_make_folders(folder, &no_folder))
         options.state_dir = settings->state_dir;
+    options.ops = ops;
     struct executor *gpu = gpu_executor_open(&options, error);
     if (gpu && !options.state_dir)
         log_line("%s; shaders will be compiled at every start", no_folder.text);
@@ -57,7 +58,7 @@ bool runner_open(struct runner *runner, const struct settings *settings, struct 
     if (*settings->board && !board_named(settings->board, error))
         return false;
     if (!model_open(&runner->model, settings->model, error) ||
-        !adopt(runner, open_device(settings, &runner->no_gpu, error)))
+        !adopt(runner, open_device(settings, &runner->model.ops, &runner->no_gpu, error)))
         return false;
     runner->budget = (struct budget){host_memory_available(""), runner->executor->memory_bytes};
     return true;

@@ -1,0 +1,115 @@
+#include "kernels/gpu/method.h"
+
+_Static_assert(PROFILE_DOT == PRODUCT_DOT && PROFILE_HALF == PRODUCT_HALF &&
+                   PROFILE_SAD == PRODUCT_SAD,
+               "profiles and shaders number the products alike");
+
+enum {
+    OWN_RESULTS_MAX = 64,      // of a lane; more would spill on any GPU
+    EXCHANGE_BYTES = 16 << 10, // leaves room for several workgroups on a compute unit
+};
+
+void method_settle(struct method *method, bool without_dot)
+{
+    const struct condition any = {UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX};
+    struct arithmetic *arithmetic = &method->arithmetic;
+    *arithmetic = profile_match(&method->profile, TOPIC_ARITHMETIC, any, NULL)->choice.arithmetic;
+    if (arithmetic->product == PROFILE_AUTO)
+        arithmetic->product = method->features.dot ? PRODUCT_DOT : PRODUCT_HALF;
+    if (arithmetic->product == PRODUCT_DOT && without_dot)
+        arithmetic->product = PRODUCT_HALF;
+    arithmetic->trits &= arithmetic->product == PRODUCT_DOT;
+    method->packing = arithmetic->product == PRODUCT_SAD ? PACKING_SIGNS
+                      : arithmetic->trits                ? PACKING_TRITS
+                                                         : PACKING_CODES;
+}
+
+uint32_t method_slices(const struct method *method, uint32_t inputs, uint32_t outputs)
+{
+    return method_choose(method, TOPIC_SLICES, inputs, outputs, 0).slices;
+}
+
+uint32_t tiling_threads(const struct method *method, enum topic topic, const struct tiling *tiling)
+{
+    uint32_t owners = tiling->rows / tiling->own_rows * (tiling->columns / tiling->own_columns);
+    bool by_subgroup = topic == TOPIC_DENSE || tiling->cores;
+    return owners * (by_subgroup ? method->features.subgroup : tiling->splits);
+}
+
+uint32_t tiling_exchanged(const struct method *method, const struct tiling *tiling)
+{
+    uint32_t column_bytes =
+        tiling_threads(method, TOPIC_TERNARY, tiling) * tiling->own_rows * (uint32_t)sizeof(float);
+    return LESSER(tiling->own_columns, EXCHANGE_BYTES / column_bytes);
+}
+
+struct tiling tiling_narrowed(struct tiling tiling, uint32_t width)
+{
+    if (!tiling.cores && tiling.columns == tiling.own_columns)
+        tiling.columns = tiling.own_columns = DIVIDE_UP(width, DIVIDE_UP(width, tiling.columns));
+    return tiling;
+}
+
+static bool cores_allow(const struct method *method, const struct tiling *tiling, uint32_t threads)
+{
+    const struct gpu_features *features = &method->features;
+    uint32_t side = features->core_side;
+    // ternary_cores.comp's arrays, for the finest groups.
+    uint32_t shared_bytes = tiling->rows * (144 + 8) + tiling->columns * (144 + 16) +
+                            threads / features->subgroup * side * side * 4;
+    return side && method->arithmetic.product == PRODUCT_DOT && tiling->own_rows % side == 0 &&
+           tiling->own_columns % side == 0 && shared_bytes <= features->shared_bytes &&
+           tiling->own_rows * tiling->own_columns <= OWN_RESULTS_MAX * features->subgroup;
+}
+
+static bool tiling_allowed(const struct method *method, enum topic topic,
+                           const struct tiling *tiling)
+{
+    if (tiling->rows % tiling->own_rows || tiling->columns % tiling->own_columns)
+        return false;
+    uint32_t threads = tiling_threads(method, topic, tiling);
+    if (threads > GPU_THREADS_MAX || threads % method->features.subgroup)
+        return false;
+    if (tiling->cores)
+        return cores_allow(method, tiling, threads);
+    if (tiling->own_rows * tiling->own_columns > OWN_RESULTS_MAX)
+        return false;
+    if (topic == TOPIC_DENSE)
+        return tiling->columns == tiling->own_columns;
+    return tiling->splits == 1 || tiling_exchanged(method, tiling) > 0;
+}
+
+static bool delta_allowed(const struct method *method, const struct delta_tiling *tiling)
+{
+    uint32_t staged_bytes = tiling->tokens * (2 * DELTA_HEAD_SIZE_MAX + tiling->values + 4) * 4;
+    return __builtin_popcount(tiling->values) == 1 && __builtin_popcount(tiling->own_values) == 1 &&
+           tiling->values >= 4 * tiling->own_values &&
+           staged_bytes <= method->features.shared_bytes;
+}
+
+bool method_allows(const struct method *method, enum topic topic, const union choice *choice)
+{
+    switch (topic) {
+    case TOPIC_TERNARY:
+    case TOPIC_DENSE:
+        return tiling_allowed(method, topic, &choice->tiling);
+    case TOPIC_ATTENTION:
+        return choice->attention.heads * choice->attention.rows <= 32;
+    case TOPIC_DELTA_NET:
+        return delta_allowed(method, &choice->delta);
+    default:
+        return true;
+    }
+}
+
+union choice method_choose(const struct method *method, enum topic topic, uint32_t inputs,
+                           uint32_t outputs, uint32_t width)
+{
+    const struct condition wanted = {method->arithmetic.product, inputs, outputs, width};
+    const struct rule *rule = NULL;
+    while ((rule = profile_match(&method->profile, topic, wanted, rule)))
+        if (method_allows(method, topic, &rule->choice))
+            return rule->choice;
+    // Every topic's first value is a count of rows or heads that 32 or 1 suits.
+    return (union choice){.values = {topic == TOPIC_ATTENTION ? 1 : TILE_ROWS, 1, 1, 1, 1, 1, 0}};
+}

@@ -1,0 +1,117 @@
+#include "kernels/gpu/program.h"
+
+const uint32_t bucket_widths[BUCKET_COUNT] = {1,  2,  3,  4,  6,   8,   12,           16,
+                                              24, 32, 48, 64, 128, 256, STEP_ROWS_MAX};
+
+static const double PART_SECONDS = 0.2;
+
+// A narrow step is bound by memory, and takes about as long as one of this width.
+enum { MEMORY_BOUND_WIDTH = 8 };
+// Attention does this many times fewer multiply-adds a second than the products do.
+enum { ATTENTION_SLOWNESS = 4 };
+
+// For the longest context that the plan allows.
+static double predicted_seconds(const struct launcher *launcher, const struct op *op)
+{
+    if (op->kind == OP_EMBED)
+        return 0;
+    double weights =
+        (double)op->in.inputs * op->in.outputs + (double)op->out.inputs * op->out.outputs;
+    double work = weights * GREATER(launcher->width, MEMORY_BOUND_WIDTH);
+    if (op->kind == OP_ATTENTION)
+        work += 2.0 * ATTENTION_SLOWNESS * launcher->width * op->out.inputs * PAGE_TOKENS *
+                launcher->layout->capacity.sequence_pages;
+    return work / (1e9 * launcher->method->arithmetic.gigamacs);
+}
+
+static bool begin(struct launcher *launcher, struct gpu_list **list, struct error *error)
+{
+    launcher->list = *list = gpu_list_create(launcher->gpu, error);
+    if (*list)
+        gpu_list_begin(*list);
+    return *list;
+}
+
+static bool record_layers(struct bucket *bucket, struct launcher launcher, struct error *error)
+{
+    const struct layout *layout = launcher.layout;
+    if (!begin(&launcher, &bucket->parts[bucket->part_count++], error))
+        return false;
+    uint64_t pages =
+        (uint64_t)LESSER(launcher.width, layout->capacity.slots) * layout->capacity.sequence_pages;
+    gpu_copy(launcher.list, layout->step, layout->host_step,
+             layout->offsets.pages + pages * sizeof(uint32_t));
+    double seconds = 0;
+    for (const struct placed_op *op = layout->placed; op->op->kind != OP_HEAD; op++) {
+        double more = predicted_seconds(&launcher, op->op);
+        if (seconds > 0 && seconds + more > PART_SECONDS) {
+            if (!gpu_list_end(launcher.list, error) ||
+                !begin(&launcher, &bucket->parts[bucket->part_count++], error))
+                return false;
+            seconds = 0;
+        }
+        launch_op(&launcher, op);
+        seconds += more;
+    }
+    return gpu_list_end(launcher.list, error);
+}
+
+static bool record_outputs(struct bucket *bucket, struct launcher launcher, struct error *error)
+{
+    if (!begin(&launcher, &bucket->head, error))
+        return false;
+    launch_op(&launcher, &launcher.layout->placed[launcher.layout->ops->count - 1]);
+    if (!gpu_list_end(bucket->head, error) || !begin(&launcher, &bucket->sampling, error))
+        return false;
+    launch_sampling(&launcher);
+    return gpu_list_end(bucket->sampling, error);
+}
+
+// The bucket's width, cut to the capacity; 0 if no step can need this bucket.
+static uint32_t width_of(uint32_t bucket, uint32_t most)
+{
+    return (bucket ? bucket_widths[bucket - 1] : 0) < most ? LESSER(bucket_widths[bucket], most)
+                                                           : 0;
+}
+
+static void require_pipelines(struct launcher launcher)
+{
+    const struct layout *layout = launcher.layout;
+    for (uint32_t i = 0; i < BUCKET_COUNT; i++) {
+        for (uint32_t n = 0; n < layout->ops->count; n++) {
+            bool head = layout->ops->ops[n].kind == OP_HEAD;
+            launcher.width = width_of(i, head ? layout->capacity.outputs : layout->capacity.rows);
+            if (launcher.width)
+                launch_op(&launcher, &layout->placed[n]);
+        }
+    }
+    launch_sampling(&launcher);
+}
+
+bool program_record(struct program *program, struct arena *arena, struct pool *pool,
+                    struct launcher launcher, struct error *error)
+{
+    const struct layout *layout = launcher.layout;
+    require_pipelines(launcher);
+    if (!gpu_compile(launcher.gpu, pool, error))
+        return false;
+    for (uint32_t i = 0; i < BUCKET_COUNT; i++) {
+        struct bucket *bucket = &program->buckets[i];
+        *bucket = (struct bucket){.parts = TAKE(arena, struct gpu_list *, layout->ops->count)};
+        launcher.width = width_of(i, layout->capacity.rows);
+        if (launcher.width && !record_layers(bucket, launcher, error))
+            return false;
+        launcher.width = width_of(i, layout->capacity.outputs);
+        if (launcher.width && !record_outputs(bucket, launcher, error))
+            return false;
+    }
+    return true;
+}
+
+const struct bucket *program_bucket(const struct program *program, uint32_t width)
+{
+    uint32_t i = 0;
+    while (bucket_widths[i] < width)
+        i++;
+    return &program->buckets[i];
+}

@@ -1,0 +1,23 @@
+// A model's commands, recorded once for each bucket of widths.
+#pragma once
+
+#include "kernels/gpu/launch.h"
+
+// A step runs in the narrowest bucket that holds it; workgroups past its last row leave at once.
+enum { BUCKET_COUNT = 15 };
+extern const uint32_t bucket_widths[BUCKET_COUNT];
+
+struct program {
+    struct bucket {
+        // The layers, cut into submissions that stay far below the kernel's job timeout.
+        uint32_t part_count;
+        struct gpu_list **parts;
+        struct gpu_list *head, *sampling; // by the count of outputs, not rows
+    } buckets[BUCKET_COUNT];
+};
+
+// Compiles the pipelines, then records. Submits nothing.
+bool program_record(struct program *program, struct arena *arena, struct pool *pool,
+                    struct launcher launcher, struct error *error);
+
+const struct bucket *program_bucket(const struct program *program, uint32_t width);

@@ -1,0 +1,126 @@
+#version 460
+// Everything between two products, in one launch: the norm or the end of a mixer, then signs,
+// Hadamard transform and quantisation. A thread holds four inputs of one column, and a workgroup
+// holds whole blocks of the rotation. Threads past the last input hold zeros, which pad the feed.
+#include "shaders/common.glsl"
+PREPARE_CONSTANTS(CONSTANT)
+ARGUMENTS(prepare_arguments)
+#include "shaders/cluster.glsl"
+#include "shaders/hadamard.glsl"
+#include "shaders/softmax.glsl"
+
+const uint QUADS = INPUTS / 4, HEAD_QUADS = HEAD / 4, HEADS = GREATER(INPUTS / HEAD, 1);
+
+vec4 value_quad(uint row, uint quad)
+{
+    return load_vec4(row_address(args.values, row, args.value_stride), quad);
+}
+
+vec4 gate_quad(uint row, uint quad)
+{
+    return load_vec4(row_address(args.gates, row, args.gate_stride), quad);
+}
+
+// Each workgroup sums the whole row again, which is cheaper than a barrier between launches.
+vec4 normed(uint row, uint quad)
+{
+    precise vec4 values = value_quad(row, quad) * load_vec4(args.weights, quad), squares = vec4(0);
+    UNROLLED(turn, DIVIDE_UP(QUADS, THREADS)) {
+        uint other = turn * THREADS + thread_index();
+        vec4 x = value_quad(row, min(other, QUADS - 1));
+        squares = other < QUADS ? fma(x, x, squares) : squares;
+    }
+    values *= inversesqrt(cluster_sum(total(squares), THREADS) / INPUTS + args.epsilon);
+    return values;
+}
+
+vec4 swiglu(uint row, uint quad)
+{
+    vec4 gate = gate_quad(row, quad);
+    precise vec4 values = gate * logistic(gate) * value_quad(row, quad);
+    return values;
+}
+
+vec4 attended(uint row, uint quad)
+{
+    step_row own = load_step_row(args.rows, row);
+    uint head = quad / HEAD_QUADS;
+    vec4 gate = SOURCE == SOURCE_ATTENTION ? vec4(1) : logistic(gate_quad(row, quad + (head + 1) * HEAD_QUADS));
+    vec2 statistics = NO_KEYS;
+    precise vec4 values = vec4(0);
+    for (uint first = 0; first < own.partials; first += 4) {
+        vec2 other_statistics[4];
+        vec4 others[4];
+        UNROLLED(i, 4) {
+            uint partial = own.first_partial + min(first + i, own.partials - 1);
+            other_statistics[i] = load_vec2(args.weights, partial * HEADS + head);
+            others[i] = value_quad(partial, quad);
+        }
+        UNROLLED(i, 4) if (first + i < own.partials) {
+            vec2 factors = merge_statistics(statistics, other_statistics[i]);
+            values = vec4(merge_values(values.xy, others[i].xy, factors),
+                          merge_values(values.zw, others[i].zw, factors));
+        }
+    }
+    values = values / statistics.y * gate;
+    return values;
+}
+
+vec4 gated_head(uint row, uint quad)
+{
+    uint place = quad / HEAD_QUADS, per_key = HEADS / args.key_heads;
+    uint source = (place % per_key * args.key_heads + place / per_key) * HEAD_QUADS + quad % HEAD_QUADS;
+    vec4 gate = gate_quad(row, source), weights = load_vec4(args.weights, quad % HEAD_QUADS);
+    precise vec4 values = value_quad(row, source);
+    values *= inversesqrt(cluster_sum(total(values * values), HEAD_QUADS) / HEAD + args.epsilon);
+    values = values * weights * (gate * logistic(gate));
+    return values;
+}
+
+void quantise(vec4 values, uint column, uint quad)
+{
+    float top = PRODUCT == PRODUCT_SAD ? SAD_LEVELS : 127;
+    // max() drops a NaN, and rounding would hide it from the sampler's check.
+    vec4 sizes = mix(abs(values), vec4(uintBitsToFloat(0x7f800000u)), isnan(values));
+    float largest = cluster_max(max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)), GROUP / 4);
+    precise vec4 levels = roundEven(values * (largest > 1e-30 ? top / largest : 0));
+    float sum = PRODUCT == PRODUCT_SAD ? 0 : cluster_sum(total(levels), GROUP / 4);
+    if (quad >= DIVIDE_UP(INPUTS, TILE_INPUTS) * 32)
+        return;
+
+    uint64_t record = args.feed + (quad / 32 * args.columns + column) * RECORD_BYTES(PRODUCT, GROUP);
+    precise vec2 header = vec2(largest / top, -sum);
+    if (PRODUCT == PRODUCT_HALF) {
+        levels *= float(64 >> (quad % 4 * 2));
+        ITEM(uvec2, record, quad % 32) = uvec2(packHalf2x16(levels.xz), packHalf2x16(levels.yw));
+        header *= vec2(1 << 18, 1.0 / (1 << 18));
+    } else {
+        ivec4 bytes = (ivec4(levels) + (PRODUCT == PRODUCT_SAD ? SAD_BIAS : 0)) & 0xff;
+        ITEM(uint, record, quad % 32) = bytes.x | bytes.y << 8 | bytes.z << 16 | bytes.w << 24;
+    }
+    if (quad % (GROUP / 4) == 0)
+        ITEM(uvec2, record + RECORD_VALUE_BYTES(PRODUCT), quad % 32 / (GROUP / 4)) = uvec2(
+            floatBitsToUint(header.x), PRODUCT == PRODUCT_HALF ? floatBitsToUint(header.y) : int(header.y));
+}
+
+void main()
+{
+    uint column = gl_WorkGroupID.y, quad = gl_WorkGroupID.x * THREADS + thread_index();
+    if (is_idle(args.live, column))
+        return;
+    uint row = SOURCE == SOURCE_OUTPUT_NORM ? load_uint(args.output_rows, column) : column;
+    uint read = min(quad, QUADS - 1);
+    vec4 signs = HADAMARD == 0 ? vec4(1) : load_vec4(args.signs, read);
+
+    precise vec4 values = SOURCE <= SOURCE_OUTPUT_NORM ? normed(row, read)
+                          : SOURCE == SOURCE_SWIGLU    ? swiglu(row, read)
+                          : SOURCE == SOURCE_DELTA_NET ? gated_head(row, read)
+                                                       : attended(row, read);
+    values = quad < QUADS ? values * signs : vec4(0);
+    if (HADAMARD != 0)
+        values = hadamard(values);
+    if (PRODUCT != PRODUCT_FLOAT)
+        quantise(values, column, quad);
+    else if (quad < QUADS)
+        ITEM(vec4, row_address(args.feed, column, INPUTS), quad) = values;
+}

@@ -1,0 +1,181 @@
+#version 460
+// Ternary products of any width on the vector units. A lane owns whole rows, so the activations are
+// uniform (on AMD, in scalar registers), and it unpacks each weight once for all its columns.
+//
+// Order. Slice s is blocks s, s + SLICES, and so on. A slice adds up its groups in turn, each as
+// fma(sum * weight scale, activation scale, slice), and then the slices are added in turn. SPLITS
+// threads work on different slices at once, and DEPTH blocks are loaded ahead. Only SLICES affects
+// the result, which is why it is the same at every width.
+//
+// PRODUCT_DOT. Codes 0..3 times signed bytes; the sum starts at minus the activations' sum.
+// PRODUCT_HALF. A masked word is two f16 subnormals, code * 4^k / 2^24, for quad k of the word. The
+//   activations come multiplied by 4^(3 - k), so sums are in units of 2^-18, and exact up to 2048.
+// PRODUCT_SAD. A weight becomes the byte 0, 14 (+1) or 224 (-1), and an activation a is 119 + a.
+//   Masked SAD skips the zeros and adds |difference|, 105 + a or 105 - a, four at a time; the sum
+//   starts at -105 for each weight that is not zero.
+#extension GL_EXT_integer_dot_product : require
+#include "shaders/common.glsl"
+TERNARY_CONSTANTS(CONSTANT)
+#include "shaders/product.glsl"
+#include "shaders/trits.glsl"
+
+const uint LANES = ROWS / OWN_ROWS, TEAMS = COLUMNS / OWN_COLUMNS;
+const uint GROUP_WORDS = GROUP / 16, RECORD = RECORD_BYTES(PRODUCT, GROUP);
+const uint KEPT = DIVIDE_UP(OWN_COLUMNS, SPLITS); // columns whose totals one thread keeps
+
+shared float exchange[SPLITS > 1 ? EXCHANGED * OWN_ROWS * THREADS : 1];
+
+float slice_sums[OWN_COLUMNS][OWN_ROWS], totals[KEPT][OWN_ROWS];
+
+int byte_distance(uint weights, uint activations, int bit)
+{
+    int weight = int(bitfieldExtract(weights, bit, 8));
+    return weight == 0 ? 0 : abs(weight - int(bitfieldExtract(activations, bit, 8)));
+}
+
+// Mesa turns exactly this shape into v_msad_u8: bytes from the lowest, the running sum last.
+int masked_sad(uint weights, uint activations, int sum)
+{
+    return byte_distance(weights, activations, 0) + byte_distance(weights, activations, 8) +
+           byte_distance(weights, activations, 16) + byte_distance(weights, activations, 24) + sum;
+}
+
+// Quad k of a word, as the operand of its product. PRODUCT_HALF needs two.
+uvec2 operand(Trits trits, uint word, uint k)
+{
+    uint bits = trit_word(trits, word);
+    if (PRODUCT == PRODUCT_HALF)
+        return uvec2(bits, bits >> 8) & (0x00030003u << 2 * k);
+    if (PRODUCT == PRODUCT_SAD)
+        return uvec2(times(bits >> (k & 2) & (0x11111111u << k % 2), 14 >> k % 2));
+    return uvec2(quad_codes(trits, 4 * word + k));
+}
+
+// A group's running sum is one word: an integer, or two f16.
+uint first_sum(Trits trits, uint group, uint start)
+{
+    if (PRODUCT != PRODUCT_SAD)
+        return PRODUCT == PRODUCT_HALF ? 0 : start;
+    int nonzero = 0;
+    UNROLLED(i, GROUP_WORDS) nonzero += bitCount(trit_word(trits, group * GROUP_WORDS + i));
+    return -SAD_LEVELS * nonzero;
+}
+
+uint add_quad(uint sum, uvec2 weights, uvec4 activations[2], uint k)
+{
+    if (PRODUCT == PRODUCT_SAD)
+        return masked_sad(weights.x, activations[0][k], int(sum));
+    if (PRODUCT == PRODUCT_DOT)
+        return dotPacked4x8EXT(int(weights.x), int(activations[0][k])) + int(sum);
+    precise f16vec2 halves = unpackFloat2x16(sum);
+    UNROLLED(i, 2) halves = fma(unpackFloat2x16(weights[i]),
+                                unpackFloat2x16(activations[k / 2][k % 2 * 2 + i]), halves);
+    return packFloat2x16(halves);
+}
+
+float last_sum(uint sum, uint start)
+{
+    if (PRODUCT != PRODUCT_HALF)
+        return float(int(sum));
+    vec2 halves = vec2(unpackFloat2x16(sum));
+    precise float result = halves.x + uintBitsToFloat(start) + halves.y;
+    return result;
+}
+
+void add_group(Trits trits[OWN_ROWS], uint64_t records, uint group)
+{
+    uvec2 headers[OWN_COLUMNS];
+    uint sums[OWN_COLUMNS][OWN_ROWS];
+    UNROLLED(c, OWN_COLUMNS) {
+        headers[c] = load_uvec2(records + (c * RECORD + RECORD_VALUE_BYTES(PRODUCT)), group);
+        UNROLLED(r, OWN_ROWS) sums[c][r] = first_sum(trits[r], group, headers[c].y);
+    }
+    UNROLLED(i, GROUP_WORDS) {
+        const uint PARTS = PRODUCT == PRODUCT_HALF ? 2 : 1;
+        uint word = group * GROUP_WORDS + i;
+        uvec2 weights[OWN_ROWS][4];
+        UNROLLED(r, OWN_ROWS) UNROLLED(k, 4) weights[r][k] = operand(trits[r], word, k);
+        UNROLLED(c, OWN_COLUMNS) {
+            uvec4 activations[2];
+            UNROLLED(part, PARTS)
+                activations[part] = load_uvec4(records + c * RECORD, word * PARTS + part);
+            UNROLLED(k, 4) UNROLLED(r, OWN_ROWS)
+                sums[c][r] = add_quad(sums[c][r], weights[r][k], activations, k);
+        }
+    }
+    UNROLLED(c, OWN_COLUMNS) UNROLLED(r, OWN_ROWS) {
+        precise float sum = fma(last_sum(sums[c][r], headers[c].y) * quad_scale(trits[r], group * GROUP / 4),
+                                uintBitsToFloat(headers[c].x), slice_sums[c][r]);
+        slice_sums[c][r] = sum;
+    }
+}
+
+void sum_slice(uint slice, uint lane, uint first_column)
+{
+    uint blocks = DIVIDE_UP(args.inputs, TILE_INPUTS), first_row = group_first_row();
+    uint64_t tiles = tile_row_address(args.weights, first_row, blocks);
+    uint rows[OWN_ROWS];
+    UNROLLED(r, OWN_ROWS) {
+        rows[r] = min(first_row + r * LANES + lane, args.outputs - 1) - first_row / TILE_ROWS * TILE_ROWS;
+        UNROLLED(c, OWN_COLUMNS) slice_sums[c][r] = 0;
+    }
+    [[dont_unroll]] for (uint first = slice < SLICES ? slice : blocks; first < blocks; first += DEPTH * SLICES) {
+        // Past the end, the last block is read again and scaled by zero.
+        uint ahead[DEPTH];
+        Trits trits[DEPTH][OWN_ROWS];
+        UNROLLED(d, DEPTH) {
+            bool past = d > 0 && first + d * SLICES >= blocks;
+            ahead[d] = min(first + d * SLICES, blocks - 1);
+            UNROLLED(r, OWN_ROWS) {
+                trits[d][r] = load_trits(tiles, rows[r], ahead[d], blocks);
+                UNROLLED(i, 2) trits[d][r].scales[i] = past ? 0 : trits[d][r].scales[i];
+            }
+        }
+        UNROLLED(d, DEPTH) UNROLLED(group, TILE_INPUTS / GROUP)
+            add_group(trits[d], args.feed + (ahead[d] * args.columns + first_column) * RECORD, group);
+    }
+}
+
+// Adds the SPLITS slices that were just summed to the totals. Thread c % SPLITS keeps column c.
+void gather_slices(uint split, uint place)
+{
+    const uint PLACES = LANES * TEAMS;
+    [[unroll]] for (uint first = 0; first < OWN_COLUMNS; first += EXCHANGED) {
+        if (SPLITS > 1) {
+            if (first > 0 || SPLITS < SLICES)
+                barrier();
+            UNROLLED(i, EXCHANGED) UNROLLED(r, OWN_ROWS) if (first + i < OWN_COLUMNS)
+                exchange[(i * OWN_ROWS + r) * THREADS + thread_index()] = slice_sums[first + i][r];
+            barrier();
+        }
+        UNROLLED(i, EXCHANGED) {
+            uint c = first + i;
+            if (c < OWN_COLUMNS && c % SPLITS == split) UNROLLED(r, OWN_ROWS) {
+                precise float sum = totals[c / SPLITS][r];
+                UNROLLED(other, SPLITS)
+                    sum += SPLITS == 1 ? slice_sums[c][r]
+                                       : exchange[(i * OWN_ROWS + r) * THREADS + other * PLACES + place];
+                totals[c / SPLITS][r] = sum;
+            }
+        }
+    }
+}
+
+void main()
+{
+    if (group_is_idle())
+        return;
+    uint lane = thread_index() % LANES, team = cluster_index(LANES) % TEAMS;
+    uint split = SPLITS == 1 ? 0 : cluster_index(LANES) / TEAMS;
+    uint first_column = group_first_column() + team * OWN_COLUMNS;
+
+    UNROLLED(k, KEPT) UNROLLED(r, OWN_ROWS) totals[k][r] = 0;
+    [[dont_unroll]] for (uint first = 0; first < SLICES; first += SPLITS) {
+        sum_slice(first + split, lane, first_column);
+        gather_slices(split, team * LANES + lane);
+        if (SPLITS >= SLICES)
+            break;
+    }
+    UNROLLED(k, KEPT) UNROLLED(r, OWN_ROWS) if (k * SPLITS + split < OWN_COLUMNS)
+        store_result(group_first_row() + r * LANES + lane, first_column + k * SPLITS + split, totals[k][r]);
+}

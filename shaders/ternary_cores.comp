@@ -1,0 +1,133 @@
+#version 460
+// Ternary products on matrix cores, SIDE x SIDE x CORE_DEPTH in signed bytes. For each block of 128
+// inputs a workgroup unpacks its weights and copies its activations to shared memory, while the
+// next block is on its way to registers. The integer sums are exact and the floats are added in
+// ternary.comp's order, so the two shaders give the same bytes.
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#include "shaders/common.glsl"
+TERNARY_CORES_CONSTANTS(CONSTANT)
+#include "shaders/product.glsl"
+#include "shaders/trits.glsl"
+
+#define Weights coopmat<int8_t, gl_ScopeSubgroup, SIDE, CORE_DEPTH, gl_MatrixUseA>
+#define Activations coopmat<int8_t, gl_ScopeSubgroup, CORE_DEPTH, SIDE, gl_MatrixUseB>
+#define Integers coopmat<int, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseAccumulator>
+#define Floats coopmat<float, gl_ScopeSubgroup, SIDE, SIDE, gl_MatrixUseAccumulator>
+#define BY_ROW gl_CooperativeMatrixLayoutRowMajor
+#define BY_COLUMN gl_CooperativeMatrixLayoutColumnMajor
+
+const uint DOWN = OWN_ROWS / SIDE, ACROSS = OWN_COLUMNS / SIDE;
+const uint GROUPS = TILE_INPUTS / GROUP, STEPS = GROUP / CORE_DEPTH;
+const uint RECORD = RECORD_BYTES(PRODUCT_DOT, GROUP) / 16;
+const uint PITCH = 36; // words in a row: four spare, against bank conflicts
+const uint ROW_TURNS = DIVIDE_UP(ROWS, THREADS), RECORD_TURNS = DIVIDE_UP(COLUMNS * RECORD, THREADS);
+
+shared uint weights[ROWS * PITCH], activations[COLUMNS * PITCH];
+shared float row_scales[SCALES * ROWS], column_scales[GROUPS * COLUMNS];
+shared float finished[GREATER(THREADS / SUBGROUP, 1) * SIDE * SIDE];
+
+Trits next_trits[ROW_TURNS];
+uvec4 next_records[RECORD_TURNS];
+Floats slice_sums[DOWN][ACROSS], totals[DOWN][ACROSS];
+
+void fetch(uint block, uint blocks)
+{
+    uint first_row = group_first_row();
+    uint64_t tiles = tile_row_address(args.weights, first_row, blocks);
+    UNROLLED(turn, ROW_TURNS) if (turn * THREADS + thread_index() < ROWS) {
+        uint row = min(first_row + turn * THREADS + thread_index(), args.outputs - 1);
+        next_trits[turn] = load_trits(tiles, row - first_row / TILE_ROWS * TILE_ROWS, block, blocks);
+    }
+    uint first = (block * args.columns + group_first_column()) * RECORD;
+    UNROLLED(turn, RECORD_TURNS) next_records[turn] =
+        load_uvec4(args.feed, first + min(turn * THREADS + thread_index(), COLUMNS * RECORD - 1));
+}
+
+void stage()
+{
+    UNROLLED(turn, ROW_TURNS) {
+        uint row = turn * THREADS + thread_index();
+        if (row >= ROWS)
+            break;
+        UNROLLED(quad, 32) // each byte less one
+            weights[row * PITCH + quad] = (quad_codes(next_trits[turn], quad) + 0x7f7f7f7fu) ^ 0x80808080u;
+        UNROLLED(i, SCALES) row_scales[i * ROWS + row] = quad_scale(next_trits[turn], 16 * i);
+    }
+    UNROLLED(turn, RECORD_TURNS) {
+        uint item = turn * THREADS + thread_index(), column = item / RECORD, part = item % RECORD;
+        if (column >= COLUMNS)
+            break;
+        if (part < 8) UNROLLED(i, 4)
+            activations[column * PITCH + 4 * part + i] = next_records[turn][i];
+        else UNROLLED(i, min(GROUPS, 2))
+            column_scales[((part - 8) * 2 + i) * COLUMNS + column] = uintBitsToFloat(next_records[turn][2 * i]);
+    }
+}
+
+void add_group(uint group, uint first_row, uint first_column)
+{
+    Integers sums[DOWN][ACROSS];
+    UNROLLED(i, DOWN) UNROLLED(j, ACROSS) sums[i][j] = Integers(0);
+    UNROLLED(step, STEPS) {
+        uint at = (group * GROUP + step * CORE_DEPTH) / 4;
+        Activations b[ACROSS];
+        UNROLLED(j, ACROSS)
+            coopMatLoad(b[j], activations, (first_column + j * SIDE) * PITCH + at, PITCH, BY_COLUMN);
+        UNROLLED(i, DOWN) {
+            Weights a;
+            coopMatLoad(a, weights, (first_row + i * SIDE) * PITCH + at, PITCH, BY_ROW);
+            UNROLLED(j, ACROSS) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
+        }
+    }
+    // A stride of zero repeats a vector of scales across a matrix, whatever its layout in registers.
+    Floats across[ACROSS], down;
+    UNROLLED(j, ACROSS)
+        coopMatLoad(across[j], column_scales, group * COLUMNS + first_column + j * SIDE, 0, BY_ROW);
+    UNROLLED(i, DOWN) {
+        coopMatLoad(down, row_scales, group * SCALES / GROUPS * ROWS + first_row + i * SIDE, 0, BY_COLUMN);
+        UNROLLED(j, ACROSS) {
+            Floats exact = Floats(sums[i][j]);
+            UNROLLED(e, exact.length()) {
+                precise float sum = fma(exact[e] * down[e], across[j][e], slice_sums[i][j][e]);
+                slice_sums[i][j][e] = sum;
+            }
+        }
+    }
+}
+
+void store_matrix(Floats matrix, uint first_row, uint first_column)
+{
+    uint own = gl_SubgroupID * SIDE * SIDE;
+    subgroupBarrier();
+    coopMatStore(matrix, finished, own, SIDE, BY_COLUMN);
+    subgroupBarrier();
+    [[dont_unroll]] for (uint e = gl_SubgroupInvocationID; e < SIDE * SIDE; e += SUBGROUP)
+        store_result(first_row + e % SIDE, first_column + e / SIDE, finished[own + e]);
+}
+
+void main()
+{
+    if (group_is_idle())
+        return;
+    uint first_row = gl_SubgroupID % (ROWS / OWN_ROWS) * OWN_ROWS;
+    uint first_column = gl_SubgroupID / (ROWS / OWN_ROWS) * OWN_COLUMNS;
+    uint blocks = DIVIDE_UP(args.inputs, TILE_INPUTS), slices = min(SLICES, blocks);
+
+    UNROLLED(i, DOWN) UNROLLED(j, ACROSS) totals[i][j] = Floats(0);
+    fetch(0, blocks);
+    [[dont_unroll]] for (uint slice = 0; slice < slices; slice++) {
+        UNROLLED(i, DOWN) UNROLLED(j, ACROSS) slice_sums[i][j] = Floats(0);
+        [[dont_unroll]] for (uint block = slice; block < blocks; block += SLICES) {
+            barrier();
+            stage();
+            barrier();
+            fetch(block + SLICES < blocks ? block + SLICES : min(slice + 1, slices - 1), blocks);
+            UNROLLED(group, GROUPS) add_group(group, first_row, first_column);
+        }
+        UNROLLED(i, DOWN) UNROLLED(j, ACROSS) totals[i][j] += slice_sums[i][j];
+    }
+    UNROLLED(i, DOWN) UNROLLED(j, ACROSS)
+        store_matrix(totals[i][j], group_first_row() + first_row + i * SIDE,
+                     group_first_column() + first_column + j * SIDE);
+}
