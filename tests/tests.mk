@@ -9,8 +9,9 @@ PYTEST := tests
 PYTEST_RUN = $(PYTHON) -m pytest --config-file tests/pytest.ini --quiet --trivet $(BUILD)/trivet
 
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-SANITIZED := BUILD=$(BUILD)/sanitized LIBRARY_BUILD=$(LIBRARY_BUILD) \
-    CFLAGS='-O1 -g -Werror $(SANITIZERS)'
+# As a shared library beside ASan's, UBSan ignores log_path, where conftest.py looks for reports.
+SANITIZED := BUILD=$(BUILD)/sanitized LIBRARY_BUILD=$(LIBRARY_BUILD) CC=gcc \
+    CFLAGS='-O1 -g -Werror $(SANITIZERS)' LDFLAGS='-static-libasan -static-libubsan'
 
 .PHONY: test unit $(UNIT_RUNS) pytest sanitized kl trained-models
 
