@@ -85,8 +85,7 @@ bool runner_imagine(struct runner *runner, const struct settings *settings, stru
 
 uint32_t runner_step_rows(const struct runner *runner)
 {
-    bool real_gpu = runner->budget.gpu != 0;
-    return real_gpu ? STEP_ROWS_MAX : CPU_STEP_ROWS;
+    return runner->budget.gpu ? STEP_ROWS_MAX : CPU_STEP_ROWS;
 }
 
 bool runner_plan(struct runner *runner, const struct demand *demand, struct error *error)

@@ -56,6 +56,12 @@ static const char *file_of(void *address)
     return *path ? basename(path) : "trivet";
 }
 
+// LLVM is lavapipe's shader compiler, and its stacks are too deep to reach lavapipe's own frames.
+static bool is_the_drivers(const char *file)
+{
+    return !file || strstr(file, "libvulkan") || strstr(file, "VkLayer") || strstr(file, "libLLVM");
+}
+
 static void attribute(void)
 {
     if (!(ready || early) || inside)
@@ -67,7 +73,7 @@ static void attribute(void)
     bool driver = false;
     for (int i = 0; i < count && !driver; i++) {
         const char *file = file_of(frames[i]);
-        driver = !file || strstr(file, "libvulkan") || strstr(file, "VkLayer");
+        driver = is_the_drivers(file);
         size_t length = strlen(callers);
         if (!driver && !strstr(file, "spy"))
             snprintf(callers + length, sizeof callers - length, " %.60s", file);
