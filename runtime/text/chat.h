@@ -7,14 +7,16 @@
 #define THINK_OPEN "<think>"
 #define THINK_CLOSE "</think>"
 
+// Bonsai 2 2B to 9B have Qwen3.5's format, and the 27B Qwen3.8's.
 enum chat_family { CHAT_UNKNOWN, CHAT_SMOLLM2, CHAT_QWEN3, CHAT_QWEN35, CHAT_QWEN38 };
 #define CHAT_FAMILY_NAMES "SmolLM2, Qwen3, Qwen3.5 and Bonsai 2"
 
 enum choice { CHOICE_DEFAULT, CHOICE_NO, CHOICE_YES };
 
+// Each pair is whether the template has the switch, and its default.
 struct chat_format {
     enum chat_family family;
-    bool can_think, thinks;                 // the second is the template's default, as below
+    bool can_think, thinks;
     bool can_keep_thoughts, keeps_thoughts; // those from before the user's last question
 };
 

@@ -103,6 +103,14 @@ def test_the_service_answers_and_its_refusals_are_shown(trivet, serve, scripted)
     assert "maximum context length is 256 tokens" in notes
 
 
+def test_a_reply_that_breaks_off_is_a_failure(trivet, stand_in, monkeypatch):
+    head = b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n"
+    monkeypatch.setattr(Handler, "send", lambda self, text: self.wfile.write(head + text))
+    status, answer, notes = run_ask(trivet, stand_in.path, "Hi")
+    assert (status, answer) == (1, "Yes.\n")
+    assert "went away" in notes
+
+
 def test_says_when_nothing_serves_or_nothing_is_asked(trivet, tmp_path):
     status, _, notes = run_ask(trivet, tmp_path / "none", "Hi")
     assert status == 1

@@ -120,6 +120,17 @@ def test_a_full_queue_refuses_and_those_who_leave_free_their_places(serve, scrip
         assert "".join(event["choices"][0]["text"] for event in events(response)) == "Hello, world"
 
 
+def test_long_prompts_wait_only_while_there_is_room_for_them(serve, scripted, stalled):
+    server = serve(scripted(**{"llama.context_length": 1 << 19}), "--context", 1 << 19)
+    body = {"prompt": "x" * 500_000, "stream": True}
+    with stalled(server):
+        responses = [server.send(COMPLETE, body).getresponse() for _ in range(5)]
+        assert [response.status for response in responses] == [200] * 4 + [503]
+        for response in responses:
+            response.close()
+    assert server.answer(COMPLETE, HELLO)["choices"][0]["text"] == "Hello, world"
+
+
 def test_tcp_needs_the_key(serve, scripted, tmp_path):
     (tmp_path / "key").write_text(KEY + "\n")
     flags = "--listen", "127.0.0.1:0", "--key-file", tmp_path / "key", "--context", 256

@@ -1,5 +1,6 @@
 // One client of the front, with the test as its engine, its watch and its clock.
 #include "runtime/front/routes.h"
+#include "runtime/gguf/gguf.h"
 
 #include <poll.h>
 #include <setjmp.h>
@@ -135,6 +136,16 @@ static void assert_dropped_after(double seconds)
     assert_int_not_equal(rig.connection.state, CONNECTION_CLOSED);
     pass(1);
     assert_int_equal(rig.connection.state, CONNECTION_CLOSED);
+}
+
+static void the_plan_is_told_what_is_taken(void **state)
+{
+    (void)state;
+    struct gguf file;
+    struct error error;
+    assert_true(gguf_open(&file, MODEL, &error));
+    assert_int_equal(served_memory(&file) + jobs_memory() + rig.transit.size, rig.arena.bytes);
+    gguf_close(&file);
 }
 
 static void an_idle_client_is_dropped(void **state)
@@ -301,6 +312,7 @@ static void a_stream_does_not_wait_for_loading_in_silence(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        TEST(the_plan_is_told_what_is_taken),
         TEST(an_idle_client_is_dropped),
         TEST(a_trickle_of_headers_does_not_put_off_the_deadline),
         TEST(a_body_may_be_slow_but_not_stall),
