@@ -14,7 +14,7 @@ isa: faked
 
 FAKE_SOURCES := $(wildcard tests/static/*.c)
 FAKE_WRAPPED := card_find drmFreeDevice drmFreeDevices drmGetDevice2 drmGetDevices2 \
-    drmGetNodeTypeFromFd ioctl
+    drmGetNodeTypeFromFd gpu_compile gpu_dispatch ioctl
 MESA_INCLUDES := $(addprefix -isystem $(call source,mesa)/,include src src/amd src/amd/common) \
     $(addprefix -isystem $(call source,libdrm)/,. include/drm)
 
