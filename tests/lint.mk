@@ -7,7 +7,8 @@ LINT_PYTHON = $(filter %.py,$(FILES))
 LINT_TYPED = $(filter-out tests/%,$(LINT_PYTHON)) $(filter $(TYPED_TOOLS),$(LINT_PYTHON))
 LINT_SHELL = $(filter %.sh,$(FILES)) $(shell grep -slE '^#!/bin/(ba)?sh' $(FILES) /dev/null)
 # Programs that live under tests/ but are not tests.
-TYPED_TOOLS := $(filter-out tests/bench/test_%,$(wildcard tests/bench/*.py)) tests/trained/twins.py
+TYPED_TOOLS := $(filter-out tests/bench/test_%,$(wildcard tests/bench/*.py)) tests/trained/twins.py \
+    tests/isa/listing.py tests/isa/report.py tests/isa/rules.py tests/static/faked.py
 LINTS := $(addprefix lint-,layout c python shell shaders)
 
 .PHONY: lint $(LINTS) tidy format

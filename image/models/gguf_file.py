@@ -1,5 +1,6 @@
 """Writes GGUF files with numpy alone. The gguf package lacks the ternary Bonsai types."""
 
+import os
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -113,7 +114,10 @@ def typed(value: Value) -> bytes:
             return struct.pack(f"<IIQ{len(value)}i", 9, 5, len(value), *value)
 
 
-def write(path: Path, keys: Mapping[str, Value], tensors: Mapping[str, Tensor]) -> None:
+def write(
+    path: Path, keys: Mapping[str, Value], tensors: Mapping[str, Tensor], *, hollow: bool = False
+) -> None:
+    """A `hollow` file is sparse: its tensors read as zeros."""
     header = [b"GGUF", struct.pack("<IQQ", 3, len(tensors), len(keys))]
     header += [string(key) + typed(value) for key, value in keys.items()]
     offset = 0
@@ -128,5 +132,8 @@ def write(path: Path, keys: Mapping[str, Value], tensors: Mapping[str, Tensor]) 
         file.writelines(header)
         for tensor in tensors.values():
             file.write(bytes(-file.tell() % ALIGNMENT))
-            file.writelines(part.data for part in tensor.parts)
-        file.write(bytes(-file.tell() % ALIGNMENT))
+            if hollow:
+                file.seek(sum(part.nbytes for part in tensor.parts), os.SEEK_CUR)
+            else:
+                file.writelines(part.data for part in tensor.parts)
+        file.truncate(file.tell() + -file.tell() % ALIGNMENT)

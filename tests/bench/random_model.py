@@ -189,14 +189,22 @@ def rotation_keys(shape: Shape, tensors: dict[str, Tensor], kind: Type) -> dict[
     }
 
 
-def write(path: Path, size: str, kind: Type, *, rotated: bool, layers: int | None = None) -> None:
+def write(
+    path: Path,
+    size: str,
+    kind: Type,
+    *,
+    rotated: bool,
+    layers: int | None = None,
+    hollow: bool = False,
+) -> None:
     shape = replace(SHAPES[size], layers=layers or SHAPES[size].layers)
     tensors = Weights(shape, kind).model()
     keys = architecture_keys(shape) | vocabulary_keys()
     keys["general.name"] = f"Random weights in the shape of Bonsai 2 {size}"
     if rotated:
         keys |= rotation_keys(shape, tensors, kind)
-    gguf_file.write(path, keys, tensors)
+    gguf_file.write(path, keys, tensors, hollow=hollow)
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 BUILD = Path(__file__).parents[2] / "build"
 PROGRAM = BUILD / "static/trivet-faked"
 MIB, GIB = 1 << 20, 1 << 30
+NO_SHADER_RAN = "did not write the job's serial number"  # how every submission ends
 
 
 @dataclass(frozen=True)
