@@ -9,7 +9,7 @@
 
 // Left in RAM for our other processes, the driver and the loading window. Over-commitment does not
 // fail at allocation: it hangs the board.
-#define RAM_RESERVE (512 * MIB)
+#define RAM_RESERVE GIB
 // Left in the carve-out for the driver's page tables, shaders and command buffers.
 #define CARVE_OUT_RESERVE (128 * MIB)
 

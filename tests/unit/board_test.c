@@ -97,7 +97,7 @@ static void the_budget_is_the_carve_out_and_the_lesser_of_gtt_and_ram(void **sta
     uint64_t bytes;
     expect_refusal(card_memory_budget(&card, true, &bytes, &error), "mem_info_vram_total");
     assert_int_equal(budget_mib(512, 7600, 15200, true), 368 + 7568);   // GTT as it ships
-    assert_int_equal(budget_mib(512, 16384, 15200, true), 368 + 13632); // GTT raised past RAM
+    assert_int_equal(budget_mib(512, 16384, 15200, true), 368 + 13120); // GTT raised past RAM
     assert_int_equal(budget_mib(8192, 3750, 7500, true), 8048 + 3718);  // the stock BIOS split
     assert_int_equal(budget_mib(8192, 16384, 32768, false), 8048);      // a card in a slot
     assert_int_equal(budget_mib(64, 512, 1024, true), 0);
