@@ -61,7 +61,7 @@ static void set_scales(struct trit_block *block, const uint8_t *scale)
 }
 
 // Packs 128 codes, which come one to a byte in four vectors.
-static void pack_codes(struct trit_block *block, const __m256i codes[4])
+static inline void pack_codes(struct trit_block *block, const __m256i codes[4])
 {
     __m256i fours[4];
 #pragma GCC unroll 4
@@ -87,7 +87,7 @@ static __m256i same_digits(const uint8_t *bytes, short power)
     return ternary_digits(load_16_bytes(bytes), _mm256_set1_epi16(power));
 }
 
-static void pack_digits(struct trit_block *block, const __m256i digits[8])
+static inline void pack_digits(struct trit_block *block, const __m256i digits[8])
 {
     __m256i codes[4];
 #pragma GCC unroll 4

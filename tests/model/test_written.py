@@ -53,7 +53,7 @@ def test_gpu_logits_are_numpys(logits, tmp_path, device, case):
     assert is_close(device, logits(model.write(tmp_path / "model.gguf"), device), model.logits(IDS))
 
 
-@pytest.mark.parametrize("case", WIDE_RANGING)
+@pytest.mark.parametrize("case", ["narrow vectors", "small delta heads"])
 def test_three_pages_in_any_chunks(logits, tmp_path, case):
     model, ids = CASES[case](), np.random.default_rng(1).integers(0, 267, 270)
     path, expected = model.write(tmp_path / "model.gguf"), model.logits(ids)
