@@ -22,7 +22,7 @@ static __m128i load_16_bytes(const uint8_t *bytes)
     return _mm_loadu_si128((const void *)bytes);
 }
 
-// The decoders are the inner loop of the CPU's products. `count` is in values, a multiple of 8.
+// The CPU decodes as it multiplies, so these must be quick. `count` is in values, a multiple of 8.
 
 static void decode_f32(float *values, const uint8_t *blocks, size_t count)
 {

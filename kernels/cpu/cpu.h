@@ -12,6 +12,7 @@ enum {
     PASS_COLUMNS_MAX = 8,
     TRIT_CHUNK = 16,    // inputs whose codes fill a lane
     DENSE_ROWS = 4,     // that one call of the dense loop multiplies
+    DENSE_STEP = 32,    // inputs that one turn of it takes
     DENSE_CHUNK = 1024, // inputs decoded at a time: whole blocks of any format
 };
 
@@ -33,12 +34,23 @@ struct trit_pass {
     uint32_t scale_shift; // span s has the tile's scale s >> scale_shift
 };
 
-// sums[column][row] += weights[row] . inputs[column]; the weights lie end to end.
+// sums[column][row] += weights[row] . inputs[column], for DENSE_ROWS rows that lie end to end.
 struct dense_pass {
-    const float *weights, *inputs;
-    uint32_t count, input_stride;
+    enum format_id format; // F32, or another that cpu_reads_in_place
+    const uint8_t *weights;
+    const float *inputs;
+    uint32_t count, row_bytes, input_stride;
     float *sums; // each column is TILE_ROWS_MAX long
 };
+
+// Any format can be decoded into a panel of f32 first. These widen in an instruction or two, so
+// the loop can do that itself while it waits for memory.
+static inline bool cpu_reads_in_place(const struct matrix *matrix)
+{
+    enum format_id id = matrix->format->id;
+    return matrix->inputs % DENSE_STEP == 0 &&
+           (id == FORMAT_F32 || id == FORMAT_F16 || id == FORMAT_BF16 || id == FORMAT_Q8_0);
+}
 
 // sums[column][0 .. tile_rows) += the sum over i of factors[column][i] * halves[i * stride + ..].
 // Each column of `sums` and `factors` is HEAD_SIZE_MAX long.

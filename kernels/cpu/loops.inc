@@ -4,18 +4,12 @@
 #define UNROLLED _Pragma("GCC unroll 8")
 
 // Calls a loop with `columns` as a constant, so that its sums become registers.
-#define CASE_OF_COLUMNS(count, most, loop, ...)                                                    \
-    if (columns == (count) && (count) <= (most))                                                   \
-    loop(__VA_ARGS__, count)
+#define WITH_COLUMNS(count, most, loop, ...)                                                       \
+    (columns == (count) && (count) <= (most) ? loop(__VA_ARGS__, count) : (void)0)
 #define FOR_COLUMNS(...)                                                                           \
-    CASE_OF_COLUMNS(1, __VA_ARGS__);                                                               \
-    CASE_OF_COLUMNS(2, __VA_ARGS__);                                                               \
-    CASE_OF_COLUMNS(3, __VA_ARGS__);                                                               \
-    CASE_OF_COLUMNS(4, __VA_ARGS__);                                                               \
-    CASE_OF_COLUMNS(5, __VA_ARGS__);                                                               \
-    CASE_OF_COLUMNS(6, __VA_ARGS__);                                                               \
-    CASE_OF_COLUMNS(7, __VA_ARGS__);                                                               \
-    CASE_OF_COLUMNS(8, __VA_ARGS__)
+    (WITH_COLUMNS(1, __VA_ARGS__), WITH_COLUMNS(2, __VA_ARGS__), WITH_COLUMNS(3, __VA_ARGS__),     \
+     WITH_COLUMNS(4, __VA_ARGS__), WITH_COLUMNS(5, __VA_ARGS__), WITH_COLUMNS(6, __VA_ARGS__),     \
+     WITH_COLUMNS(7, __VA_ARGS__), WITH_COLUMNS(8, __VA_ARGS__))
 
 enum { LINE = 64, AHEAD_BYTES = 2048 };
 
@@ -83,33 +77,65 @@ INLINE void trit_loop(float (*restrict sums)[TILE_ROWS_MAX], const struct trit_p
     }
 }
 
-// Lanes run along the inputs. With `last`, only the first eight are read.
-INLINE void add_dense(floats totals[][DENSE_ROWS], const struct dense_pass *pass, size_t at,
-                      const bool last, const size_t columns)
+// Weights `at` and up of a step: the very values that the format's decoder gives.
+INLINE floats widen(const uint8_t *step, size_t at, const enum format_id format)
+{
+    const uint16_t *halves = (const void *)step;
+    switch (format) {
+    case FORMAT_F16:
+        return load_halves(halves + at);
+    case FORMAT_BF16:
+        return load_upper_halves(halves + at);
+    case FORMAT_Q8_0:
+        return load_bytes(step + 2 + at) * spread_half(halves[0]);
+    default:
+        return load((const float *)step + at);
+    }
+}
+
+// Lanes run along the inputs. With `narrow`, only the first eight are read.
+INLINE void add_dense(floats totals[][DENSE_ROWS], const struct dense_pass *pass,
+                      const uint8_t *step, const float *inputs, size_t at, const bool narrow,
+                      const enum format_id format, const size_t columns)
 {
     floats weights[DENSE_ROWS];
     UNROLLED for (size_t row = 0; row < DENSE_ROWS; row++)
     {
-        const float *from = pass->weights + row * pass->count + at;
-        weights[row] = last ? load_eight(from) : load(from);
+        const uint8_t *from = step + row * pass->row_bytes;
+        weights[row] = narrow ? load_eight((const float *)from + at) : widen(from, at, format);
     }
     UNROLLED for (size_t column = 0; column < columns; column++)
     {
-        const float *from = pass->inputs + column * pass->input_stride + at;
-        floats inputs = last ? load_eight(from) : load(from);
+        const float *from = inputs + column * pass->input_stride + at;
+        floats lanes = narrow ? load_eight(from) : load(from);
         UNROLLED for (size_t row = 0; row < DENSE_ROWS; row++)
-            totals[column][row] = multiply_add(weights[row], inputs, totals[column][row]);
+            totals[column][row] = multiply_add(weights[row], lanes, totals[column][row]);
     }
 }
 
-INLINE void dense_loop(const struct dense_pass *pass, const size_t columns)
+INLINE void dense_loop(const struct dense_pass *pass, const enum format_id format,
+                       const size_t columns)
 {
     floats totals[PASS_COLUMNS_MAX][DENSE_ROWS] = {0};
-    size_t at = 0;
-    for (; at + LANES <= pass->count; at += LANES)
-        add_dense(totals, pass, at, false, columns);
-    if (LANES > 8 && at < pass->count)
-        add_dense(totals, pass, at, true, columns);
+    const uint8_t *step = pass->weights;
+    if (format == FORMAT_F32) {
+        size_t at = 0;
+        for (; at + LANES <= pass->count; at += LANES)
+            add_dense(totals, pass, step, pass->inputs, at, false, format, columns);
+        if (LANES > 8 && at < pass->count)
+            add_dense(totals, pass, step, pass->inputs, at, true, format, columns);
+    } else {
+        size_t step_bytes = format == FORMAT_Q8_0 ? 2 + DENSE_STEP : 2 * DENSE_STEP;
+        const uint8_t *ahead = step + (size_t)DENSE_ROWS * pass->row_bytes + AHEAD_BYTES;
+        for (size_t first = 0; first < pass->count; first += DENSE_STEP, step += step_bytes) {
+            UNROLLED for (size_t line = 0; line < DENSE_ROWS * step_bytes; line += LINE)
+                __builtin_prefetch(ahead + line);
+            ahead += DENSE_ROWS * step_bytes;
+            UNROLLED for (size_t at = 0; at < DENSE_STEP; at += LANES)
+                add_dense(totals, pass, step, pass->inputs + first, at, false, format, columns);
+        }
+    }
+
     UNROLLED for (size_t column = 0; column < columns; column++)
     {
         const floats *rows = totals[column];
@@ -148,7 +174,14 @@ TARGET static void trits(float (*sums)[TILE_ROWS_MAX], const struct trit_pass *p
 
 TARGET static void dense(const struct dense_pass *pass, uint32_t columns)
 {
-    FOR_COLUMNS(DENSE_COLUMNS, dense_loop, pass);
+    if (pass->format == FORMAT_F16)
+        FOR_COLUMNS(DENSE_COLUMNS, dense_loop, pass, FORMAT_F16);
+    else if (pass->format == FORMAT_BF16)
+        FOR_COLUMNS(DENSE_COLUMNS, dense_loop, pass, FORMAT_BF16);
+    else if (pass->format == FORMAT_Q8_0)
+        FOR_COLUMNS(DENSE_COLUMNS, dense_loop, pass, FORMAT_Q8_0);
+    else
+        FOR_COLUMNS(DENSE_COLUMNS, dense_loop, pass, FORMAT_F32);
 }
 
 TARGET static void halves(const struct half_pass *pass, uint32_t columns)

@@ -9,6 +9,7 @@ enum {
     // Unrotated activations have outliers, which must spoil as few neighbours as possible.
     PLAIN_GROUP = 32,
     ITEMS_PER_WORKER = 8,
+    IN_PLACE_PASSES = 3, // with more, decoding once into the panel is quicker
 };
 
 // Neighbouring parts of a projection that read their input in the same form.
@@ -144,32 +145,34 @@ static void multiply_trit_tile(const struct job *job, const struct tile *tile)
     }
 }
 
-// Weights are decoded as the first pass meets them, and kept in the panel if there is another.
 static void multiply_dense_tile(const struct job *job, const struct tile *tile, float *panel)
 {
     const struct cpu_loops *loops = job->loops;
     const struct format *format = tile->matrix->format;
+    bool in_place =
+        job->columns <= IN_PLACE_PASSES * loops->dense_columns && cpu_reads_in_place(tile->matrix);
     const uint8_t *chunk = tile->bytes;
     float(*sums)[TILE_ROWS_MAX] = (void *)(panel + (size_t)TILE_ROWS_MAX * DENSE_CHUNK);
     memset(sums, 0, job->columns * sizeof *sums);
     for (uint32_t at = 0; at < job->width; at += DENSE_CHUNK) {
-        struct dense_pass pass = {.count = LESSER(DENSE_CHUNK, job->width - at),
+        uint32_t count = LESSER(DENSE_CHUNK, job->width - at);
+        uint32_t row_bytes = count / format->block_values * format->block_bytes;
+        struct dense_pass pass = {.format = in_place ? format->id : FORMAT_F32,
+                                  .count = count,
+                                  .row_bytes = in_place ? row_bytes : count * sizeof *panel,
                                   .input_stride = job->width};
-        size_t row_bytes = (size_t)pass.count / format->block_values * format->block_bytes;
         for (uint32_t first = 0; first < job->columns; first += loops->dense_columns) {
             pass.inputs = job->inputs + (size_t)first * job->width + at;
             for (size_t row = 0; row < tile->rows; row += DENSE_ROWS) {
-                float *weights =
-                    panel + (job->columns > loops->dense_columns ? row * pass.count : 0);
-                if (first == 0)
-                    format->decode(weights, chunk + row * row_bytes,
-                                   (size_t)DENSE_ROWS * pass.count);
-                pass.weights = weights;
+                if (!in_place && first == 0)
+                    format->decode(panel + row * count, chunk + row * row_bytes,
+                                   (size_t)DENSE_ROWS * count);
+                pass.weights = (in_place ? chunk : (uint8_t *)panel) + row * pass.row_bytes;
                 pass.sums = &sums[first][row];
                 loops->dense(&pass, LESSER(loops->dense_columns, job->columns - first));
             }
         }
-        chunk += loops->tile_rows * row_bytes;
+        chunk += (size_t)loops->tile_rows * row_bytes;
     }
     copy_rows(tile->results, job->result_stride, (float *)sums, TILE_ROWS_MAX, tile->rows,
               job->columns);

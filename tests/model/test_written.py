@@ -16,7 +16,7 @@ EVERY_TYPE = {
     "ffn_up": "BF16",
     "output": "F32",
 }
-# Between them, these meet every kernel. Each costs seconds on a software GPU.
+# Between them, these meet every kernel. The software GPU is too slow for all the cases.
 WIDE_RANGING = {
     "every type": lambda: Model("llama", hadamard=1, kinds=EVERY_TYPE, unrotated=["attn_v"]),
     "half a block": lambda: Model("qwen3", "Q2_0", width=192, head=96, heads=6),
@@ -46,11 +46,17 @@ def test_host_logits_are_numpys(logits, tmp_path, case):
         assert is_close(host[0], logits(path, *host), expected), host
 
 
-@pytest.mark.parametrize("case", WIDE_RANGING)
+@pytest.mark.parametrize("case", [*WIDE_RANGING, "qwen3, Hadamard 2", "qwen35, not rotated"])
 @pytest.mark.parametrize("device", ["gpu"])
 def test_gpu_logits_are_numpys(logits, tmp_path, device, case):
     model = CASES[case]()
     assert is_close(device, logits(model.write(tmp_path / "model.gguf"), device), model.logits(IDS))
+
+
+@pytest.mark.parametrize("host", HOSTS[1:])
+def test_the_batch_changes_no_byte_of_any_type(logits, tmp_path, host):
+    path = CASES["every type"]().write(tmp_path / "model.gguf")
+    assert len({logits(path, *host, "--batch", size).tobytes() for size in ("1", "5", "24")}) == 1
 
 
 @pytest.mark.parametrize("case", ["narrow vectors", "small delta heads"])
