@@ -34,7 +34,8 @@ include image/libraries.mk
 # Contraction would let the compiler choose where sums round, and logits must repeat to the byte.
 LANGUAGE := -std=gnu17 -march=x86-64-v3 -ffp-contract=off -pthread -D_GNU_SOURCE -DVK_NO_PROTOTYPES
 WARNINGS := -Wall -Wextra -Wshadow -Wvla -Wundef -Wformat=2 -Wstrict-prototypes \
-    -Wmissing-prototypes -Wimplicit-fallthrough -Wpointer-arith -Wwrite-strings
+    -Wmissing-prototypes -Wimplicit-fallthrough -Wpointer-arith -Wwrite-strings \
+    -Wno-missing-field-initializers
 COMPILE_FLAGS = $(LANGUAGE) $(WARNINGS) -I. -I$(BUILD) $(LIBRARY_FLAGS)
 LINK = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $(filter %.o %.a,$^) $(LDLIBS) -lm
 

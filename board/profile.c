@@ -189,9 +189,18 @@ static void print_fields(const void *from, const struct field *fields, FILE *fil
     fputs(*separator ? "" : "any", file);
 }
 
-void profile_print_choice(enum topic topic, const union choice *choice, FILE *file)
+const char *profile_topic_name(enum topic topic)
 {
-    print_fields(choice, TOPICS[topic].fields, file);
+    return TOPICS[topic].name;
+}
+
+bool profile_can_hold(enum topic topic, const union choice *choice)
+{
+    const struct field *fields = TOPICS[topic].fields;
+    for (size_t i = 0; fields[i].name; i++)
+        if (choice->values[i] > fields[i].most || (choice->values[i] == 0 && !fields[i].words))
+            return false;
+    return true;
 }
 
 void profile_print(const struct profile *profile, FILE *file)
@@ -204,7 +213,7 @@ void profile_print(const struct profile *profile, FILE *file)
                 continue;
             print_fields(&rule->condition, CONDITION, file);
             fputs(" = ", file);
-            profile_print_choice(topic, &rule->choice, file);
+            print_fields(&rule->choice, TOPICS[topic].fields, file);
             fputs("\n", file);
         }
         fputs("\n", file);

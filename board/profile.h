@@ -79,7 +79,10 @@ const char *profile_text(const char *name);
 bool profile_parse(struct profile *profile, const char *name, const char *text,
                    struct error *error);
 void profile_print(const struct profile *profile, FILE *file);
-void profile_print_choice(enum topic topic, const union choice *choice, FILE *file);
+const char *profile_topic_name(enum topic topic);
+
+// Whether each value is in the range that the text allows.
+bool profile_can_hold(enum topic topic, const union choice *choice);
 
 // The first rule after `previous` (NULL to start) that covers the case, or NULL.
 const struct rule *profile_match(const struct profile *profile, enum topic topic,

@@ -20,13 +20,15 @@ vec4 table_quad(uint token, uint quad)
 
 void main()
 {
-    uint row = gl_WorkGroupID.y, quad = gl_WorkGroupID.x * THREADS + thread_index();
+    uint row = gl_WorkGroupID.y, last = args.width / 4 - 1;
     if (is_idle(args.counts, row))
         return;
-    bool inside = quad < args.width / 4;
-    vec4 values = inside ? table_quad(load_step_row(args.rows, row).token, quad) : vec4(0);
+    vec4 values[OWN_QUADS];
+    UNROLLED(i, OWN_QUADS)
+        values[i] = table_quad(load_step_row(args.rows, row).token, min(own_quad(i), last));
     if (HADAMARD != 0)
-        values = hadamard(values) * load_vec4(args.signs, inside ? quad : 0);
-    if (inside)
-        ITEM(vec4, row_address(args.residual, row, args.width), quad) = values;
+        hadamard(values);
+    UNROLLED(i, OWN_QUADS) if (own_quad(i) <= last)
+        ITEM(vec4, row_address(args.residual, row, args.width), own_quad(i)) =
+            HADAMARD != 0 ? values[i] * load_vec4(args.signs, own_quad(i)) : values[i];
 }

@@ -22,16 +22,15 @@ vec4 gate_quad(uint row, uint quad)
 }
 
 // Each workgroup sums the whole row again, which is cheaper than a barrier between launches.
-vec4 normed(uint row, uint quad)
+float norm_factor(uint row)
 {
-    precise vec4 values = value_quad(row, quad) * load_vec4(args.weights, quad), squares = vec4(0);
+    precise vec4 squares = vec4(0);
     UNROLLED(turn, DIVIDE_UP(QUADS, THREADS)) {
-        uint other = turn * THREADS + thread_index();
-        vec4 x = value_quad(row, min(other, QUADS - 1));
-        squares = other < QUADS ? fma(x, x, squares) : squares;
+        uint quad = turn * THREADS + thread_index();
+        vec4 x = value_quad(row, min(quad, QUADS - 1));
+        squares = quad < QUADS ? fma(x, x, squares) : squares;
     }
-    values *= inversesqrt(cluster_sum(total(squares), THREADS) / INPUTS + args.epsilon);
-    return values;
+    return inversesqrt(cluster_sum(total(squares), THREADS) / INPUTS + args.epsilon);
 }
 
 vec4 swiglu(uint row, uint quad)
@@ -103,24 +102,37 @@ void quantise(vec4 values, uint column, uint quad)
             floatBitsToUint(header.x), PRODUCT == PRODUCT_HALF ? floatBitsToUint(header.y) : int(header.y));
 }
 
+vec4 source_quad(uint row, uint quad)
+{
+    vec4 signs = HADAMARD == 0 ? vec4(1) : load_vec4(args.signs, quad);
+    precise vec4 values = SOURCE <= SOURCE_OUTPUT_NORM ? value_quad(row, quad) * load_vec4(args.weights, quad)
+                          : SOURCE == SOURCE_SWIGLU    ? swiglu(row, quad)
+                          : SOURCE == SOURCE_DELTA_NET ? gated_head(row, quad)
+                                                       : attended(row, quad);
+    return values * signs;
+}
+
 void main()
 {
-    uint column = gl_WorkGroupID.y, quad = gl_WorkGroupID.x * THREADS + thread_index();
+    uint column = gl_WorkGroupID.y;
     if (is_idle(args.live, column))
         return;
     uint row = SOURCE == SOURCE_OUTPUT_NORM ? load_uint(args.output_rows, column) : column;
-    uint read = min(quad, QUADS - 1);
-    vec4 signs = HADAMARD == 0 ? vec4(1) : load_vec4(args.signs, read);
-
-    precise vec4 values = SOURCE <= SOURCE_OUTPUT_NORM ? normed(row, read)
-                          : SOURCE == SOURCE_SWIGLU    ? swiglu(row, read)
-                          : SOURCE == SOURCE_DELTA_NET ? gated_head(row, read)
-                                                       : attended(row, read);
-    values = quad < QUADS ? values * signs : vec4(0);
+    precise vec4 values[OWN_QUADS];
+    UNROLLED(i, OWN_QUADS) {
+        values[i] = source_quad(row, min(own_quad(i), QUADS - 1));
+        values[i] = own_quad(i) < QUADS ? values[i] : vec4(0);
+    }
+    if (SOURCE <= SOURCE_OUTPUT_NORM) {
+        float factor = norm_factor(row);
+        UNROLLED(i, OWN_QUADS) values[i] *= factor;
+    }
     if (HADAMARD != 0)
-        values = hadamard(values);
-    if (PRODUCT != PRODUCT_FLOAT)
-        quantise(values, column, quad);
-    else if (quad < QUADS)
-        ITEM(vec4, row_address(args.feed, column, INPUTS), quad) = values;
+        hadamard(values);
+    UNROLLED(i, OWN_QUADS) {
+        if (PRODUCT != PRODUCT_FLOAT)
+            quantise(values[i], column, own_quad(i));
+        else if (own_quad(i) < QUADS)
+            ITEM(vec4, row_address(args.feed, column, INPUTS), own_quad(i)) = values[i];
+    }
 }

@@ -51,11 +51,16 @@ uvec2 operand(Trits trits, uint word, uint k)
     return uvec2(quad_codes(trits, 4 * word + k));
 }
 
+uvec2 group_header(uint64_t record, uint group)
+{
+    return load_uvec2(record + RECORD_VALUE_BYTES(PRODUCT), group);
+}
+
 // A group's running sum is one word: an integer, or two f16.
-uint first_sum(Trits trits, uint group, uint start)
+uint first_sum(Trits trits, uint64_t record, uint group)
 {
     if (PRODUCT != PRODUCT_SAD)
-        return PRODUCT == PRODUCT_HALF ? 0 : start;
+        return PRODUCT == PRODUCT_HALF ? 0 : group_header(record, group).y;
     int nonzero = 0;
     UNROLLED(i, GROUP_WORDS) nonzero += bitCount(trit_word(trits, group * GROUP_WORDS + i));
     return -SAD_LEVELS * nonzero;
@@ -82,31 +87,34 @@ float last_sum(uint sum, uint start)
     return result;
 }
 
-void add_group(Trits trits[OWN_ROWS], uint64_t records, uint group)
+void end_group(uint c, uint r, uint sum, float weight_scale, uvec2 header)
 {
-    uvec2 headers[OWN_COLUMNS];
+    precise float slice = fma(last_sum(sum, header.y) * weight_scale, uintBitsToFloat(header.x), slice_sums[c][r]);
+    slice_sums[c][r] = slice;
+}
+
+// Column by column within 64 bytes of activations, which is one scalar load on AMD. In any other
+// order the compiler holds a load for every column at once, and spills.
+void add_block(Trits trits[OWN_ROWS], uint64_t records)
+{
+    const uint PARTS = PRODUCT == PRODUCT_HALF ? 2 : 1, WORDS = 4 / PARTS;
     uint sums[OWN_COLUMNS][OWN_ROWS];
-    UNROLLED(c, OWN_COLUMNS) {
-        headers[c] = load_uvec2(records + (c * RECORD + RECORD_VALUE_BYTES(PRODUCT)), group);
-        UNROLLED(r, OWN_ROWS) sums[c][r] = first_sum(trits[r], group, headers[c].y);
-    }
-    UNROLLED(i, GROUP_WORDS) {
-        const uint PARTS = PRODUCT == PRODUCT_HALF ? 2 : 1;
-        uint word = group * GROUP_WORDS + i;
-        uvec2 weights[OWN_ROWS][4];
-        UNROLLED(r, OWN_ROWS) UNROLLED(k, 4) weights[r][k] = operand(trits[r], word, k);
-        UNROLLED(c, OWN_COLUMNS) {
+    UNROLLED(chunk, 8 / WORDS) {
+        uvec2 weights[OWN_ROWS][WORDS][4];
+        UNROLLED(r, OWN_ROWS) UNROLLED(i, WORDS) UNROLLED(k, 4)
+            weights[r][i][k] = operand(trits[r], chunk * WORDS + i, k);
+        UNROLLED(c, OWN_COLUMNS) UNROLLED(i, WORDS) {
+            uint word = chunk * WORDS + i, group = word / GROUP_WORDS;
+            uint64_t record = records + c * RECORD;
             uvec4 activations[2];
-            UNROLLED(part, PARTS)
-                activations[part] = load_uvec4(records + c * RECORD, word * PARTS + part);
+            UNROLLED(part, PARTS) activations[part] = load_uvec4(record, word * PARTS + part);
+            if (word % GROUP_WORDS == 0)
+                UNROLLED(r, OWN_ROWS) sums[c][r] = first_sum(trits[r], record, group);
             UNROLLED(k, 4) UNROLLED(r, OWN_ROWS)
-                sums[c][r] = add_quad(sums[c][r], weights[r][k], activations, k);
+                sums[c][r] = add_quad(sums[c][r], weights[r][i][k], activations, k);
+            if ((word + 1) % GROUP_WORDS == 0) UNROLLED(r, OWN_ROWS)
+                end_group(c, r, sums[c][r], quad_scale(trits[r], 4 * word), group_header(record, group));
         }
-    }
-    UNROLLED(c, OWN_COLUMNS) UNROLLED(r, OWN_ROWS) {
-        precise float sum = fma(last_sum(sums[c][r], headers[c].y) * quad_scale(trits[r], group * GROUP / 4),
-                                uintBitsToFloat(headers[c].x), slice_sums[c][r]);
-        slice_sums[c][r] = sum;
     }
 }
 
@@ -131,8 +139,8 @@ void sum_slice(uint slice, uint lane, uint first_column)
                 UNROLLED(i, 2) trits[d][r].scales[i] = past ? 0 : trits[d][r].scales[i];
             }
         }
-        UNROLLED(d, DEPTH) UNROLLED(group, TILE_INPUTS / GROUP)
-            add_group(trits[d], args.feed + (ahead[d] * args.columns + first_column) * RECORD, group);
+        UNROLLED(d, DEPTH)
+            add_block(trits[d], args.feed + (ahead[d] * args.columns + first_column) * RECORD);
     }
 }
 

@@ -15,6 +15,11 @@ struct bank {
     uint64_t weights;      // on the device
 };
 
+static inline enum topic bank_topic(const struct bank *bank)
+{
+    return bank->scales ? TOPIC_TERNARY : TOPIC_DENSE;
+}
+
 // Returns how many banks the projection makes.
 uint32_t banks_of(struct bank banks[PROJECTION_PARTS_MAX], const struct projection *projection);
 

@@ -50,12 +50,12 @@ static bool forward(struct executor *executor, const struct step *step, struct e
         return false;
     describe_step(&self->layout, self->method.arithmetic.spread, self->slots, step);
     self->output_count = step->output_count;
-    const struct bucket *bucket = program_bucket(&self->program, step->row_count);
+    const struct bucket *bucket = &self->program.buckets[bucket_of(step->row_count)];
     for (uint32_t i = 0; i < bucket->part_count; i++)
         if (!gpu_submit(bucket->parts[i], error))
             return false;
     return !step->output_count ||
-           gpu_submit(program_bucket(&self->program, step->output_count)->head, error);
+           gpu_submit(self->program.buckets[bucket_of(step->output_count)].head, error);
 }
 
 static bool read_logits(struct executor *executor, uint32_t output, float *logits,
@@ -64,8 +64,7 @@ static bool read_logits(struct executor *executor, uint32_t output, float *logit
     _Static_assert(VOCABULARY_MAX * sizeof *logits <= GPU_WINDOW_BYTES, "a row fits the window");
     struct gpu_executor *self = gpu_executor_of(executor);
     uint32_t vocabulary = self->layout.ops->vocabulary;
-    uint64_t row = self->layout.logits + sizeof *logits * output * layout_stride(vocabulary);
-    if (!gpu_download(self->gpu, row, vocabulary * sizeof *logits, error))
+    if (!gpu_download(self->gpu, layout_logits(&self->layout, output), vocabulary * sizeof *logits, error))
         return false;
     memcpy(logits, gpu_window(self->gpu), vocabulary * sizeof *logits);
     return true;
@@ -77,7 +76,7 @@ static bool sample(struct executor *executor, const struct draw *draws, uint32_t
     struct gpu_executor *self = gpu_executor_of(executor);
     uint32_t count = self->output_count;
     describe_draws(&self->layout, draws, count);
-    if ((count && !gpu_submit(program_bucket(&self->program, count)->sampling, error)) ||
+    if ((count && !gpu_submit(self->program.buckets[bucket_of(count)].sampling, error)) ||
         !gpu_wait(self->gpu, error))
         return false;
     for (uint32_t i = 0; i < count; i++) {
@@ -107,7 +106,16 @@ static uint64_t memory_of(const struct gpu_features *features)
     if (card_find(&card, "", features->pci_vendor, features->pci_device, &unknown) &&
         card_memory_budget(&card, features->integrated, &bytes, &unknown))
         return bytes;
-    return features->heap_bytes;
+    return features->heap_bytes - features->heap_bytes / 16; // the rest is for the driver
+}
+
+bool gpu_executor_use(struct gpu_executor *self, const char *name, const char *text,
+                      struct error *error)
+{
+    if (!profile_parse(&self->method.profile, name, text, error))
+        return FAIL_IN(error, "profile %s", name);
+    method_settle(&self->method, self->without_dot);
+    return true;
 }
 
 static bool choose_method(struct gpu_executor *self, const struct executor_options *options,
@@ -125,9 +133,8 @@ static bool choose_method(struct gpu_executor *self, const struct executor_optio
     const char *text = profile_text(name);
     if (!text)
         return FAIL(error, "there is no profile '%s'", name);
-    if (!profile_parse(&self->method.profile, name, text, error))
-        return FAIL_IN(error, "profile %s", name);
-    method_settle(&self->method, options->without_dot);
+    if (!gpu_executor_use(self, name, text, error))
+        return false;
     if (options->ops && options->state_dir)
         stored_adopt(self, options->ops);
     return true;

@@ -27,3 +27,7 @@ static inline struct gpu_executor *gpu_executor_of(struct executor *executor)
 {
     return (struct gpu_executor *)executor;
 }
+
+// Parses a profile's text and settles the method on it.
+bool gpu_executor_use(struct gpu_executor *self, const char *name, const char *text,
+                      struct error *error);

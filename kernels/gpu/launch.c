@@ -15,8 +15,8 @@ static void launch_embedding(const struct launcher *launcher, const struct place
         .width = table->inputs,
         .row_bytes = (uint32_t)matrix_row_bytes(&table->parts->matrix),
     };
-    uint32_t threads = rotating_threads(table->hadamard);
-    struct gpu_grid grid = {DIVIDE_UP(table->inputs / 4, threads), launcher->width, 1};
+    uint32_t threads = rotating_threads(launcher, table);
+    struct gpu_grid grid = {DIVIDE_UP(table->inputs, rotating_values(table)), launcher->width, 1};
     LAUNCH(launcher,
            VARIANT(embed, threads, .FORMAT = table->scales ? 0 : table->parts->matrix.format->id,
                    .PACKING = launcher->method->packing, .SCALES = table->scales,
@@ -61,12 +61,10 @@ void launch_sampling(const struct launcher *launcher)
     uint32_t surveyed = SURVEY_CHUNK * SURVEY_THREADS / launcher->method->features.subgroup;
     struct gpu_grid each = {1, launcher->width, 1};
     struct gpu_grid chunks = {DIVIDE_UP(vocabulary, surveyed), launcher->width, 1};
-    // A thread for each quad of the vocabulary is plenty, and 256 fill the histogram.
-    uint32_t choosers = vocabulary > 4 * GPU_THREADS_MAX ? GPU_THREADS_MAX : 256;
     LAUNCH(launcher, VARIANT(adjust, SURVEY_THREADS, vocabulary), each, arguments);
     launch_barrier(launcher);
     LAUNCH(launcher, VARIANT(survey, SURVEY_THREADS, vocabulary), chunks, arguments);
     launch_barrier(launcher);
-    LAUNCH(launcher, VARIANT(choose, choosers, vocabulary), each, arguments);
+    LAUNCH(launcher, VARIANT(choose, launcher->method->features.threads_max, vocabulary), each, arguments);
     launch_barrier(launcher);
 }

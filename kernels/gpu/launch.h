@@ -43,8 +43,13 @@ static inline void launch_barrier(const struct launcher *launcher)
         gpu_barrier(launcher->list);
 }
 
-// The threads of a workgroup that holds four values each and whole blocks of a rotation.
-static inline uint32_t rotating_threads(uint32_t hadamard)
+// The values that a workgroup holds: whole blocks of a rotation, four to a thread where it can.
+static inline uint32_t rotating_values(const struct bank *bank)
 {
-    return GREATER(hadamard / 4, 128);
+    return GREATER(bank->hadamard, 512);
+}
+
+static inline uint32_t rotating_threads(const struct launcher *launcher, const struct bank *bank)
+{
+    return LESSER(rotating_values(bank) / 4, launcher->method->features.threads_max);
 }

@@ -78,8 +78,8 @@ void launch_feeds(const struct launcher *launcher, const struct placed_op *op, e
         if (feed_of(projection, i) != i)
             continue;
         arguments.feed = layout->feeds[i];
-        uint32_t threads = rotating_threads(bank->hadamard);
-        struct gpu_grid grid = {DIVIDE_UP(bank->inputs / 4, threads), launcher->width, 1};
+        uint32_t threads = rotating_threads(launcher, bank);
+        struct gpu_grid grid = {DIVIDE_UP(bank->inputs, rotating_values(bank)), launcher->width, 1};
         LAUNCH(
             launcher,
             VARIANT(prepare, threads, source.SOURCE, bank->inputs, source.HEAD, bank->hadamard,
@@ -94,7 +94,7 @@ static struct gpu_variant product_variant(const struct method *method, const str
                                           const struct tiling *tiling)
 {
 #define TILING tiling->rows, tiling->columns, tiling->own_rows, tiling->own_columns
-#define TRITS TILING, method->packing, bank->scales, bank->group, slices
+#define TRITS TILING, method->packing, bank->scales, bank->group, slices, tiling->splits
     if (!bank->scales)
         return VARIANT(dense, tiling_threads(method, TOPIC_DENSE, tiling), TILING,
                        .FORMAT = bank->parts->matrix.format->id);
@@ -104,7 +104,7 @@ static struct gpu_variant product_variant(const struct method *method, const str
         return VARIANT(ternary_cores, threads, TRITS, .SIDE = method->features.core_side,
                        .CORE_DEPTH = method->features.core_depth);
     return VARIANT(ternary, threads, TRITS, .PRODUCT = method->arithmetic.product,
-                   .SPLITS = tiling->splits, .DEPTH = tiling->depth,
+                   .DEPTH = tiling->depth,
                    .EXCHANGED = GREATER(tiling_exchanged(method, tiling), 1));
 }
 
@@ -132,7 +132,7 @@ void launch_products(const struct launcher *launcher, const struct placed_op *op
             .accumulate = side == SIDE_OUT,
         };
         union choice choice =
-            method_choose(launcher->method, bank->scales ? TOPIC_TERNARY : TOPIC_DENSE,
+            method_choose(launcher->method, bank_topic(bank),
                           bank->inputs, bank->outputs, launcher->width);
         struct tiling tiling = tiling_narrowed(choice.tiling, launcher->width);
         uint32_t groups = DIVIDE_UP(bank->outputs, tiling.rows),

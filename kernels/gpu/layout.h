@@ -68,6 +68,11 @@ static inline uint32_t layout_stride(uint32_t values)
     return ROUND_UP(values, 4);
 }
 
+static inline uint64_t layout_logits(const struct layout *layout, uint32_t output)
+{
+    return layout->logits + sizeof(float) * output * layout_stride(layout->ops->vocabulary);
+}
+
 static inline uint32_t layout_tail_stride(const struct delta_net *net)
 {
     return layout_stride(delta_net_channels(net) + 2 * net->value_heads);

@@ -32,8 +32,9 @@ uint32_t method_slices(const struct method *method, uint32_t inputs, uint32_t ou
 uint32_t tiling_threads(const struct method *method, enum topic topic, const struct tiling *tiling)
 {
     uint32_t owners = tiling->rows / tiling->own_rows * (tiling->columns / tiling->own_columns);
-    bool by_subgroup = topic == TOPIC_DENSE || tiling->cores;
-    return owners * (by_subgroup ? method->features.subgroup : tiling->splits);
+    if (topic == TOPIC_DENSE)
+        return owners * method->features.subgroup;
+    return owners * tiling->splits * (tiling->cores ? method->features.subgroup : 1);
 }
 
 uint32_t tiling_exchanged(const struct method *method, const struct tiling *tiling)
@@ -55,7 +56,7 @@ static bool cores_allow(const struct method *method, const struct tiling *tiling
     const struct gpu_features *features = &method->features;
     uint32_t side = features->core_side;
     // ternary_cores.comp's arrays, for the finest groups.
-    uint32_t shared_bytes = tiling->rows * (144 + 8) + tiling->columns * (144 + 16) +
+    uint32_t shared_bytes = tiling->splits * (tiling->rows * (144 + 8) + tiling->columns * (144 + 16)) +
                             threads / features->subgroup * side * side * 4;
     return side && method->arithmetic.product == PRODUCT_DOT && tiling->own_rows % side == 0 &&
            tiling->own_columns % side == 0 && shared_bytes <= features->shared_bytes &&
@@ -68,7 +69,7 @@ static bool tiling_allowed(const struct method *method, enum topic topic,
     if (tiling->rows % tiling->own_rows || tiling->columns % tiling->own_columns)
         return false;
     uint32_t threads = tiling_threads(method, topic, tiling);
-    if (threads > GPU_THREADS_MAX || threads % method->features.subgroup)
+    if (threads > method->features.threads_max || threads % method->features.subgroup)
         return false;
     if (tiling->cores)
         return cores_allow(method, tiling, threads);
@@ -84,6 +85,7 @@ static bool delta_allowed(const struct method *method, const struct delta_tiling
     uint32_t staged_bytes = tiling->tokens * (2 * DELTA_HEAD_SIZE_MAX + tiling->values + 4) * 4;
     return __builtin_popcount(tiling->values) == 1 && __builtin_popcount(tiling->own_values) == 1 &&
            tiling->values >= 4 * tiling->own_values &&
+ tiling->values / tiling->own_values * DELTA_LANES <= method->features.threads_max &&
            staged_bytes <= method->features.shared_bytes;
 }
 

@@ -108,10 +108,10 @@ bool program_record(struct program *program, struct arena *arena, struct pool *p
     return true;
 }
 
-const struct bucket *program_bucket(const struct program *program, uint32_t width)
+uint32_t bucket_of(uint32_t width)
 {
     uint32_t i = 0;
     while (bucket_widths[i] < width)
         i++;
-    return &program->buckets[i];
+    return i;
 }

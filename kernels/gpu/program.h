@@ -20,4 +20,4 @@ struct program {
 bool program_record(struct program *program, struct arena *arena, struct pool *pool,
                     struct launcher launcher, struct error *error);
 
-const struct bucket *program_bucket(const struct program *program, uint32_t width);
+uint32_t bucket_of(uint32_t width);

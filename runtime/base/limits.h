@@ -14,7 +14,7 @@
 #define GPU_PIPELINES_MAX 4096
 #define GPU_LISTS_MAX 1024
 #define GPU_CACHE_BYTES_MAX (256 << 20)
-#define PROFILE_RULES_MAX 256
+#define PROFILE_RULES_MAX 512
 #define PROFILE_BYTES_MAX (64 << 10)
 
 // Generations

@@ -85,6 +85,9 @@ static const struct setting table[] = {
     {"repeats", "N", SETTINGS_BENCH, AT(NUMBER, bench.repeats),
      "timings of which to take the median", "3", 1, BENCH_REPEATS_MAX},
 
+    {"seconds", "N", SETTINGS_TUNE, AT(NUMBER, tune_seconds),
+     "after which to try nothing new", "100", 1, 86400},
+
     {"text", "FILE", SETTINGS_SCORE, AT(PATH, score.text),
      .help = "the text to score"},
     {"ids", "FILE", SETTINGS_SCORE, AT(PATH, score.ids),

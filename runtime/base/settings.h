@@ -15,6 +15,7 @@ enum settings_group {
     SETTINGS_BENCH = 1 << 5,
     SETTINGS_SCORE = 1 << 6,
     SETTINGS_ASK = 1 << 7,
+    SETTINGS_TUNE = 1 << 8,
 };
 
 enum device { DEVICE_AUTO, DEVICE_GPU, DEVICE_CPU, DEVICE_REFERENCE };
@@ -53,6 +54,7 @@ struct settings {
     uint32_t context; // 0 for the largest that fits
 
     bool json, help;
+    uint32_t tune_seconds;
 
     struct {
         struct number_list prefill, batch, depth;

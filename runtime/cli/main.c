@@ -11,7 +11,7 @@
 enum { EXIT_USAGE = 2 };
 
 static const struct command *const commands[] = {
-    &serve_command, &ask_command, &plan_command, &bench_command, &score_command,
+    &serve_command, &ask_command, &plan_command, &tune_command, &bench_command, &score_command,
 };
 
 static const char *const operand_names[] = {[OPERAND_MODEL] = "MODEL", [OPERAND_TEXT] = "[TEXT]"};

@@ -31,8 +31,8 @@ static const char *lack_of(VkPhysicalDevice device, const VkPhysicalDeviceProper
         return "8-, 16- and 64-bit arithmetic";
     if (!newer.scalarBlockLayout)
         return "scalar block layout";
-    if (properties->limits.maxComputeWorkGroupInvocations < GPU_THREADS_MAX)
-        return "workgroups of 1024 threads";
+    if (properties->limits.maxComputeWorkGroupInvocations < 256)
+        return "workgroups of 256 threads";
     return NULL;
 }
 
@@ -127,6 +127,7 @@ static bool describe(struct gpu *gpu, struct error *error)
     snprintf(features->name, sizeof features->name, "%.95s", all.properties.deviceName);
     snprintf(features->driver, sizeof features->driver, "%.31s %.63s", v12.driverName,
              v12.driverInfo);
+    features->threads_max = LESSER(all.properties.limits.maxComputeWorkGroupInvocations, LESSER(v13.maxComputeWorkgroupSubgroups, 32) * features->subgroup);
     choose_queue(gpu);
     find_matrix_cores(gpu);
 

@@ -12,26 +12,27 @@ struct gpu_features {
     bool integrated, software;
     bool graphics_queue; // there is no queue for compute alone
     uint32_t subgroup;   // that every pipeline runs with: 32 wherever the device offers it
-    uint32_t shared_bytes;
+    uint32_t threads_max, shared_bytes; // of a workgroup; at least 256 threads
     bool dot; // packed 8-bit dot products, in hardware
     uint32_t core_side,
         core_depth; // 8-bit matrix cores multiply side x depth by depth x side; or 0
     uint64_t heap_bytes, block_bytes_max;
 };
 
-enum { GPU_THREADS_MAX = 1024 }; // in a workgroup; a device with fewer is refused
-
 // Takes the best device. One that runs on the CPU counts only with `software`.
 struct gpu *gpu_open(bool software, struct error *error);
 const struct gpu_features *gpu_features(const struct gpu *gpu);
 void gpu_close(struct gpu *gpu);
 
-// ---- Memory, which lives until the device is closed ----
+// ---- Memory ----
 
 bool gpu_allocate(struct gpu *gpu, uint64_t bytes, uint64_t *address, struct error *error);
 
 // Memory that both sides use. The GPU may be slow to read it.
 void *gpu_allocate_shared(struct gpu *gpu, uint64_t bytes, uint64_t *address, struct error *error);
+
+// Gives back all that those two took. Nothing may be in flight.
+void gpu_free_all(struct gpu *gpu);
 
 // All bulk data passes through one window. Both calls wait for the copy.
 enum { GPU_WINDOW_BYTES = 16 << 20 };

@@ -117,13 +117,22 @@ bool gpu_memory_open(struct gpu *gpu, struct error *error)
 {
     gpu->window = gpu_allocate_shared(gpu, GPU_WINDOW_BYTES, &gpu->window_address, error);
     gpu->window_list = gpu->window ? gpu_list_create(gpu, error) : NULL;
+    gpu->own_block_count = gpu->block_count;
     return gpu->window_list;
+}
+
+void gpu_free_all(struct gpu *gpu)
+{
+    while (gpu->block_count > gpu->own_block_count) {
+        struct gpu_block *block = &gpu->blocks[--gpu->block_count];
+        vkDestroyBuffer(gpu->device, block->buffer, NULL);
+        vkFreeMemory(gpu->device, block->memory, NULL);
+        *block = (struct gpu_block){0};
+    }
 }
 
 void gpu_memory_close(struct gpu *gpu)
 {
-    for (uint32_t i = 0; i < gpu->block_count; i++) {
-        vkDestroyBuffer(gpu->device, gpu->blocks[i].buffer, NULL);
-        vkFreeMemory(gpu->device, gpu->blocks[i].memory, NULL);
-    }
+    gpu->own_block_count = 0;
+    gpu_free_all(gpu);
 }

@@ -43,7 +43,7 @@ struct gpu {
     uint32_t queue_family;
     VkQueue queue;
 
-    uint32_t block_count;
+    uint32_t block_count, own_block_count; // the first few blocks are this folder's own
     struct gpu_block blocks[GPU_BLOCKS_MAX];
     void *window;
     uint64_t window_address;
