@@ -3,6 +3,7 @@
 #   make         build/trivet
 #   make run     fetch a model, serve it and print one answer (MODEL=path or hub name)
 #   make test    every test        make lint    every static check
+#   make static  build/trivet-static, with RADV inside
 #   make bench   rates beside llama.cpp's
 #
 # A variant is a second make with its own BUILD and, as needed, CC, AR, CFLAGS, LDFLAGS and DRIVER.
@@ -77,5 +78,5 @@ clean:
 
 include tests/tests.mk
 include tests/lint.mk
--include image/static.mk
+include image/static.mk
 -include $(patsubst %.c,$(BUILD)/%.d,$(ALL_SOURCES) $(TEST_SOURCES)) $(SHADER_WORDS:=.d)

@@ -2,8 +2,8 @@
 // kernel's side of DRM. Memory maps, fences signal at once, and no shader runs.
 //
 // FAKE_GPU_ROOT names the tree that faked.py makes. The chip and its memory are read from there,
-// and each allocation and submission adds a line to the file `events` in it.
-// FAKE_GPU_LOST_AT, if set, is the number of submissions that pass before the device is lost.
+// and each allocation, submission and compilation adds a line to the file `events` in it.
+// With FAKE_GPU_LOST set, submissions fail as they do after a reset.
 #include "board/board.h"
 #include "board/sysfs.h"
 
@@ -32,7 +32,7 @@ static struct amdgpu_device gpu;
 static struct card card;
 static char node[32]; // a sparse file in which buffer n lies at n << 32
 static int events;
-static uint32_t handles, submissions;
+static uint32_t handles;
 
 static void need(bool met, const char *what)
 {
@@ -84,6 +84,15 @@ static void power_on(void)
     char path[256];
     snprintf(path, sizeof path, "%s/events", card.root);
     events = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+}
+
+// ACO's entry point. Its arguments pass through unread.
+void __real_aco_compile_shader(void *a, void *b, uintptr_t c, void *d, void *e, void *f, void *g);
+
+void __wrap_aco_compile_shader(void *a, void *b, uintptr_t c, void *d, void *e, void *f, void *g)
+{
+    dprintf(events, "compile\n");
+    __real_aco_compile_shader(a, b, c, d, e, f, g);
 }
 
 // Discovery
@@ -191,16 +200,14 @@ static int create_buffer(union drm_amdgpu_gem_create *request)
 {
     uint32_t handle = __atomic_add_fetch(&handles, 1, __ATOMIC_RELAXED);
     need(handle < BUFFERS_MAX && request->in.bo_size <= 4 * GIB, "a buffer does not fit");
-    dprintf(events, "allocate %u %llu %s\n", handle, request->in.bo_size,
-            request->in.domains & AMDGPU_GEM_DOMAIN_VRAM ? "carve-out" : "gtt");
+    dprintf(events, "allocate %u %llu\n", handle, request->in.bo_size);
     request->out.handle = handle;
     return 0;
 }
 
 static int submit(const union drm_amdgpu_cs *request)
 {
-    const char *lost_at = getenv("FAKE_GPU_LOST_AT");
-    if (lost_at && submissions++ >= strtoul(lost_at, NULL, 10))
+    if (getenv("FAKE_GPU_LOST"))
         return ECANCELED;
     const struct drm_amdgpu_cs_chunk *const *chunks = (const void *)request->in.chunks;
     uint32_t engine = AMDGPU_HW_IP_NUM;

@@ -65,3 +65,15 @@ class Machine:
     def events(self, kind: str | None = None) -> list[list[str]]:
         lines = [line.split() for line in (self.root / "events").read_text().splitlines()]
         return [words for words in lines if kind in (None, words[0])]
+
+    def allocated_bytes(self) -> int:
+        """At the peak."""
+        live: dict[str, int] = {}
+        peak = 0
+        for kind, *words in self.events():
+            if kind == "allocate":
+                live[words[0]] = int(words[1])
+                peak = max(peak, sum(live.values()))
+            elif kind == "free":
+                del live[words[0]]
+        return peak

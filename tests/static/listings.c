@@ -72,7 +72,9 @@ static void write_listing(FILE *file, VkDevice device, VkPipeline pipeline)
 
 bool __wrap_gpu_compile(struct gpu *gpu, struct pool *pool, struct error *error)
 {
-    if (!widths && (widths = create_listing("widths"))) {
+    if (!widths)
+        widths = create_listing("widths");
+    if (widths && !create_plainly) {
         setvbuf(widths, NULL, _IOLBF, 0);
         create_plainly = vkCreateComputePipelines;
         vkCreateComputePipelines = create_capturing;

@@ -13,7 +13,7 @@ isa: faked
 	@$(PYTHON) -m tests.isa.report $(ISA)
 
 FAKE_SOURCES := $(wildcard tests/static/*.c)
-FAKE_WRAPPED := card_find drmFreeDevice drmFreeDevices drmGetDevice2 drmGetDevices2 \
+FAKE_WRAPPED := aco_compile_shader card_find drmFreeDevice drmFreeDevices drmGetDevice2 drmGetDevices2 \
     drmGetNodeTypeFromFd gpu_compile gpu_dispatch ioctl
 MESA_INCLUDES := $(addprefix -isystem $(call source,mesa)/,include src src/amd src/amd/common) \
     $(addprefix -isystem $(call source,libdrm)/,. include/drm)
