@@ -32,7 +32,7 @@ sanitized: $(LIBRARIES) $(LIBRARY_BUILD)/cmocka.o
 	    PYTEST='tests --numprocesses=$(shell nproc) -m "not gpu and not unsanitized"'
 
 kl: $(BUILD)/trivet
-	$(PYTEST_RUN) tests/trained -m long --timeout=0 -rP $(if $(DEVICE),-k $(DEVICE))
+	$(PYTEST_RUN) tests/trained -m long -k '$(KL)' --timeout=1800 -rP --show-capture=stdout
 
 trained-models:
 	@$(PYTHON) -m tests.trained.twins smol.Q8_0 smol-rotated.PQ2_0 smol-ternary.PQ2_0 >/dev/null

@@ -9,6 +9,7 @@ from tokenizers import Tokenizer
 from image.models import smollm
 
 BOUNDS = {"smol-rotated": 0.002, "smol-ternary": 0.004}
+GPU_PRODUCTS = {"dot": [], "half": ["--gpu-without", "dot"], "sad": ["--board", "bc250"]}
 
 
 @pytest.fixture(scope="module")
@@ -19,21 +20,21 @@ def ids(data):
 
 @pytest.fixture
 def mean_kl(trivet_on, trained, ids, tmp_path):
-    def log_probabilities(model, device, tokens):
+    def log_probabilities(model, device, tokens, flags=()):
         ids_file, logits_file = tmp_path / "ids", tmp_path / "logits"
         ids_file.write_text(" ".join(map(str, ids[:tokens])))
-        options = ["--device", device, "--ids", ids_file, "--logits", logits_file]
+        options = ["--device", device, "--ids", ids_file, "--logits", logits_file, *flags]
         subprocess.run([*trivet_on(device), "score", trained(model), *options], check=True)
         logits = np.fromfile(logits_file, "<f4").reshape(tokens, -1).astype(np.float64)
         logits_file.unlink()
         logits -= logits.max(axis=1, keepdims=True)
         return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
 
-    def measure(twin, device, tokens):
+    def measure(twin, device, tokens, *flags):
         exact = log_probabilities(f"{twin}-summed.F32", "reference", tokens)
-        fast = log_probabilities(f"{twin}.PQ2_0", device, tokens)
+        fast = log_probabilities(f"{twin}.PQ2_0", device, tokens, flags)
         kl = (np.exp(exact) * (exact - fast)).sum(axis=1).mean()
-        print(f"{twin} on {device}, {tokens} tokens: mean KL {kl:.5f}")
+        print(f"mean KL {kl:.5f}: {twin}, {tokens} tokens, on", device, *flags)
         # Agreement would mean little if the twin itself could not guess a next token.
         assert (exact[:-1].argmax(axis=1) == ids[1:tokens]).mean() > 0.1
         return kl
@@ -41,17 +42,18 @@ def mean_kl(trivet_on, trained, ids, tmp_path):
     return measure
 
 
+@pytest.mark.parametrize("tokens", [512, pytest.param(1024, marks=pytest.mark.long)])
 @pytest.mark.parametrize("twin", BOUNDS)
-@pytest.mark.parametrize(
-    ("device", "tokens"),
-    [
-        ("cpu", 512),
-        pytest.param("cpu", 1024, marks=pytest.mark.long),
-        pytest.param("gpu", 1024, marks=pytest.mark.long),
-    ],
-)
-def test_mean_kl_is_within_its_bound(mean_kl, twin, device, tokens):
-    assert mean_kl(twin, device, tokens) <= BOUNDS[twin]
+def test_the_cpu_is_within_its_bound(mean_kl, twin, tokens):
+    assert mean_kl(twin, "cpu", tokens) <= BOUNDS[twin]
+
+
+@pytest.mark.long
+@pytest.mark.gpu
+@pytest.mark.parametrize("product", GPU_PRODUCTS)
+@pytest.mark.parametrize("twin", BOUNDS)
+def test_the_gpu_is_within_its_bound(mean_kl, twin, product):
+    assert mean_kl(twin, "gpu", 1024, *GPU_PRODUCTS[product]) <= BOUNDS[twin]
 
 
 @pytest.mark.gpu
