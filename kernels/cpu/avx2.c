@@ -65,4 +65,4 @@ INLINE floats end_count(integers count)
     return _mm256_cvtepi32_ps(_mm256_madd_epi16(count, _mm256_set1_epi16(1)));
 }
 
-#include "kernels/cpu/loops.inc"
+#include "kernels/cpu/loops.h"

@@ -69,4 +69,4 @@ INLINE floats end_count(integers count)
     return _mm512_cvtepi32_ps((__m512i)count);
 }
 
-#include "kernels/cpu/loops.inc"
+#include "kernels/cpu/loops.h"

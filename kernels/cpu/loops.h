@@ -1,7 +1,8 @@
 // The inner loops, written once for any width of vector. The file that includes this one gives
-// LANES, PASS_COLUMNS, DENSE_COLUMNS, TARGET, the types and the few operations that they use.
+// their name, LANES, the columns of a pass, the vector types and a dozen operations on those.
 
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED(index, count)                                                                     \
+    _Pragma("GCC unroll 8") for (size_t index = 0; (index) < (count); (index)++)
 
 // Calls a loop with `columns` as a constant, so that its sums become registers.
 #define WITH_COLUMNS(count, most, loop, ...)                                                       \
@@ -28,13 +29,12 @@ INLINE void add_chunk(integers counts[][2], const uint8_t *codes, const int32_t 
                       const size_t columns)
 {
     const integers *packed = (const void *)codes;
-    UNROLLED for (size_t line = 0; line < 2 * sizeof *packed; line += LINE)
-        __builtin_prefetch(codes + AHEAD_BYTES + line);
-    UNROLLED for (int plane = 0; plane < 4; plane++)
-    {
-        integers low = unpack_codes(packed[0], plane), high = unpack_codes(packed[1], plane);
-        UNROLLED for (size_t column = 0; column < columns; column++)
-        {
+    UNROLLED (line, DIVIDE_UP(2 * sizeof *packed, LINE))
+        __builtin_prefetch(codes + AHEAD_BYTES + line * LINE);
+    UNROLLED (plane, 4) {
+        integers low = unpack_codes(packed[0], (int)plane);
+        integers high = unpack_codes(packed[1], (int)plane);
+        UNROLLED (column, columns) {
             integers four = spread_word(levels[4 * column + plane]);
             counts[column][0] = add_products(counts[column][0], low, four);
             counts[column][1] = add_products(counts[column][1], high, four);
@@ -50,7 +50,7 @@ INLINE void trit_loop(float (*restrict sums)[TILE_ROWS_MAX], const struct trit_p
     floats totals[PASS_COLUMNS_MAX][2] = {0};
     for (size_t span = 0; span < pass->spans; span++) {
         integers counts[PASS_COLUMNS_MAX][2];
-        UNROLLED for (size_t column = 0; column < columns; column++)
+        UNROLLED (column, columns)
             counts[column][0] = counts[column][1] = begin_count(heads[column].offset);
         const int32_t *levels = (const void *)(heads + columns);
         uint32_t chunks = pass->span_chunks;
@@ -61,17 +61,16 @@ INLINE void trit_loop(float (*restrict sums)[TILE_ROWS_MAX], const struct trit_p
         } while (--chunks);
 
         const uint16_t *scales = pass->scales + (span >> pass->scale_shift) * 2 * LANES;
-        UNROLLED for (size_t half = 0; half < 2; half++)
-        {
+        UNROLLED (half, 2) {
             floats scale = load_halves(scales + half * LANES);
-            UNROLLED for (size_t column = 0; column < columns; column++)
-                totals[column][half] = multiply_add(end_count(counts[column][half]),
-                                                    scale * heads[column].scale, totals[column][half]);
+            UNROLLED (column, columns)
+                totals[column][half] =
+                    multiply_add(end_count(counts[column][half]), scale * heads[column].scale,
+                                 totals[column][half]);
         }
         heads = (const void *)levels;
     }
-    UNROLLED for (size_t column = 0; column < columns; column++)
-    {
+    UNROLLED (column, columns) {
         store(sums[column], totals[column][0]);
         store(sums[column] + LANES, totals[column][1]);
     }
@@ -99,16 +98,14 @@ INLINE void add_dense(floats totals[][DENSE_ROWS], const struct dense_pass *pass
                       const enum format_id format, const size_t columns)
 {
     floats weights[DENSE_ROWS];
-    UNROLLED for (size_t row = 0; row < DENSE_ROWS; row++)
-    {
+    UNROLLED (row, DENSE_ROWS) {
         const uint8_t *from = step + row * pass->row_bytes;
         weights[row] = narrow ? load_eight((const float *)from + at) : widen(from, at, format);
     }
-    UNROLLED for (size_t column = 0; column < columns; column++)
-    {
+    UNROLLED (column, columns) {
         const float *from = inputs + column * pass->input_stride + at;
         floats lanes = narrow ? load_eight(from) : load(from);
-        UNROLLED for (size_t row = 0; row < DENSE_ROWS; row++)
+        UNROLLED (row, DENSE_ROWS)
             totals[column][row] = multiply_add(weights[row], lanes, totals[column][row]);
     }
 }
@@ -128,41 +125,41 @@ INLINE void dense_loop(const struct dense_pass *pass, const enum format_id forma
         size_t step_bytes = format == FORMAT_Q8_0 ? 2 + DENSE_STEP : 2 * DENSE_STEP;
         const uint8_t *ahead = step + (size_t)DENSE_ROWS * pass->row_bytes + AHEAD_BYTES;
         for (size_t first = 0; first < pass->count; first += DENSE_STEP, step += step_bytes) {
-            UNROLLED for (size_t line = 0; line < DENSE_ROWS * step_bytes; line += LINE)
-                __builtin_prefetch(ahead + line);
+            UNROLLED (line, DIVIDE_UP(DENSE_ROWS * step_bytes, LINE))
+                __builtin_prefetch(ahead + line * LINE);
             ahead += DENSE_ROWS * step_bytes;
-            UNROLLED for (size_t at = 0; at < DENSE_STEP; at += LANES)
-                add_dense(totals, pass, step, pass->inputs + first, at, false, format, columns);
+            UNROLLED (i, DENSE_STEP / LANES)
+                add_dense(totals, pass, step, pass->inputs + first, i * LANES, false, format,
+                          columns);
         }
     }
 
-    UNROLLED for (size_t column = 0; column < columns; column++)
-    {
+    UNROLLED (column, columns) {
         const floats *rows = totals[column];
         __m256 eight = _mm256_hadd_ps(_mm256_hadd_ps(fold(rows[0]), fold(rows[1])),
                                       _mm256_hadd_ps(fold(rows[2]), fold(rows[3])));
         float *sums = pass->sums + column * TILE_ROWS_MAX;
-        _mm_storeu_ps(sums, _mm_loadu_ps(sums) + (_mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1)));
+        _mm_storeu_ps(sums, _mm_loadu_ps(sums) +
+                                (_mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1)));
     }
 }
 
 INLINE void half_loop(const struct half_pass *pass, const size_t columns)
 {
     floats totals[PASS_COLUMNS_MAX][2];
-    UNROLLED for (size_t i = 0; i < 2 * columns; i++)
+    UNROLLED (i, 2 * columns)
         totals[i / 2][i % 2] = load(pass->sums + i / 2 * HEAD_SIZE_MAX + i % 2 * LANES);
     const uint16_t *halves = pass->halves;
     for (size_t at = 0; at < pass->count; at++, halves += pass->stride) {
         __builtin_prefetch((const char *)halves + AHEAD_BYTES);
         floats low = load_halves(halves), high = load_halves(halves + LANES);
-        UNROLLED for (size_t column = 0; column < columns; column++)
-        {
+        UNROLLED (column, columns) {
             floats factor = spread(pass->factors[column * HEAD_SIZE_MAX + at]);
             totals[column][0] = multiply_add(low, factor, totals[column][0]);
             totals[column][1] = multiply_add(high, factor, totals[column][1]);
         }
     }
-    UNROLLED for (size_t i = 0; i < 2 * columns; i++)
+    UNROLLED (i, 2 * columns)
         store(pass->sums + i / 2 * HEAD_SIZE_MAX + i % 2 * LANES, totals[i / 2][i % 2]);
 }
 
@@ -199,21 +196,21 @@ TARGET static void delta_rule(float *result, float *state, const struct delta_in
         floats changes[4] = {0}, results[4] = {0};
         for (size_t k = 0; k < size; k++) {
             floats key = spread(inputs->key[k]);
-            UNROLLED for (size_t i = 0; i < 4; i++)
+            UNROLLED (i, 4)
                 changes[i] = multiply_add(strip[4 * k + i], key, changes[i]);
         }
-        UNROLLED for (size_t i = 0; i < 4; i++)
-            changes[i] = (load(inputs->value + first + i * LANES) - changes[i] * decay) * inputs->strength;
+        UNROLLED (i, 4)
+            changes[i] =
+                (load(inputs->value + first + i * LANES) - changes[i] * decay) * inputs->strength;
         for (size_t k = 0; k < size; k++) {
             floats key = spread(inputs->key[k]), query = spread(inputs->query[k]);
-            UNROLLED for (size_t i = 0; i < 4; i++)
-            {
+            UNROLLED (i, 4) {
                 floats updated = multiply_add(changes[i], key, strip[4 * k + i] * decay);
                 strip[4 * k + i] = updated;
                 results[i] = multiply_add(updated, query, results[i]);
             }
         }
-        UNROLLED for (size_t i = 0; i < 4; i++)
+        UNROLLED (i, 4)
             store(result + first + i * LANES, results[i]);
     }
 }
