@@ -9,9 +9,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-// About 50 microseconds: longer than the gap between two jobs of a step, and so short that
-// spinning on a core that another thread needs costs little.
-enum { SPINS = 2048 };
+// About 50 microseconds, which is longer than the gap between two jobs of a step. An idle worker
+// offers its core at intervals: with more threads than cores, it would keep a busy one waiting.
+enum { SPINS = 2048, SPINS_PER_YIELD = 64 };
 
 // Where threads wait for a condition that another thread makes true.
 struct gate {
@@ -37,6 +37,8 @@ static void gate_wait(struct gate *gate, bool (*is_open)(struct pool *), struct 
     for (uint32_t spin = 0; spin < SPINS; spin++) {
         if (is_open(pool))
             return;
+        if (gate == &pool->work && spin % SPINS_PER_YIELD == SPINS_PER_YIELD - 1)
+            sched_yield();
         _mm_pause();
     }
     pthread_mutex_lock(&gate->mutex);
