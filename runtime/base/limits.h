@@ -71,4 +71,15 @@
 #define HOLD_SECONDS_MAX 300  // that a request waits for an engine to load
 #define SILENCE_SECONDS_MAX 5 // of a stream, before a keep-alive
 
+// The console and the serial line
+#define CONSOLE_COLUMNS 80
+#define COMMAND_BYTES_MAX 1000
+#define COMMANDS_MAX 8             // that run at once for clients of the sockets
+#define CHANGES_BYTES_MAX 4096     // of all the settings that the console has changed
+#define LANES_MAX 64               // connections that it carries at once
+#define LANE_WINDOW 32             // frames of one lane that are on their way
+#define FRAME_PAYLOAD_MAX 256      // at 1 bad byte in 1,000, three frames in four come through
+#define LINE_SILENCE_SECONDS_MAX 3 // before a framed line is a console again
+#define LINE_BREAK_SECONDS_MAX 60  // that its connections outlast
+
 #endif

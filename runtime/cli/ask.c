@@ -39,8 +39,7 @@ static void show(struct talk *talk, FILE *stream, struct span text)
     talk->open_line = span_ends(text, "\n") ? NULL : stream;
     while (text.size) {
         struct utf8_character next = utf8_first(text);
-        bool is_control = next.code < ' ' || (next.code >= 0x7f && next.code < 0xa0);
-        if (!is_control || next.code == '\n' || next.code == '\t')
+        if (!utf8_is_control(next.code) || next.code == '\n' || next.code == '\t')
             fwrite(text.bytes, 1, next.size, stream);
         else if (next.code != '\r')
             fputc('?', stream);

@@ -1,5 +1,6 @@
 #include "runtime/front/routes.h"
 
+#include "runtime/base/random.h"
 #include "runtime/front/openai.h"
 
 #include <inttypes.h>
@@ -69,7 +70,7 @@ static bool serve_generation(struct call *call)
         .dialect = call->dialect,
         .job = jobs_add(call->jobs, &request, call->now, &call->refusal),
         .model = call->served->name,
-        .tag = served_random(),
+        .tag = random_bits(),
         .created = time(NULL),
         .stream = request.stream,
         .stream_usage = request.stream_usage,

@@ -1,9 +1,9 @@
 #include "runtime/front/served.h"
 
+#include "runtime/base/random.h"
 #include "runtime/model/model.h"
 
 #include <stdio.h>
-#include <sys/random.h>
 #include <time.h>
 
 #define SAMPLING(temperature_, top_p_, top_k_, min_p_, presence_)                                  \
@@ -79,14 +79,6 @@ bool served_open(struct served *served, struct arena *arena, const char *path, s
     return served->tokenizer || FAIL_IN(error, "%s", path);
 }
 
-uint64_t served_random(void)
-{
-    uint64_t bits = 0;
-    while (getrandom(&bits, sizeof bits, 0) < 0)
-        continue; // only a signal, before the kernel has gathered its first entropy
-    return bits;
-}
-
 struct sampling served_sampling(const struct served *served, const struct request *request)
 {
     bool is_chat = request->kind == PROMPT_CHAT;
@@ -94,7 +86,7 @@ struct sampling served_sampling(const struct served *served, const struct reques
     struct sampling sampling = thinks ? served->thinking : served->direct;
     if (!is_chat)
         sampling.presence = 0;
-    sampling.seed = served_random();
+    sampling.seed = random_bits();
     return sampling;
 }
 

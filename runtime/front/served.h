@@ -38,5 +38,3 @@ bool served_tokenize(struct served *served, struct request *request, struct refu
 // Fills served->tokens from a JSON array of ids, which is the request's field `name`.
 bool served_read_tokens(struct served *served, yyjson_val *array, const char *name, size_t *count,
                         struct refusal *refusal);
-
-uint64_t served_random(void);

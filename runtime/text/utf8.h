@@ -18,6 +18,12 @@ struct utf8_character utf8_first(struct span text);
 // Unicode's White_Space.
 bool utf8_is_space(int32_t code);
 
+// C0, DEL and C1: those that could drive a terminal.
+static inline bool utf8_is_control(int32_t code)
+{
+    return code < ' ' || (code >= 0x7f && code < 0xa0);
+}
+
 // Appends `text` with its ill-formed parts replaced, and returns how much of it was used: all,
 // unless `more_follows` and it ends inside a character.
 size_t utf8_mend(struct buffer *out, struct span text, bool more_follows);
