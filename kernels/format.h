@@ -8,10 +8,27 @@
 enum format_id {
     FORMAT_F32 = 0,
     FORMAT_F16 = 1,
+    FORMAT_Q4_0 = 2,
+    FORMAT_Q4_1 = 3,
+    FORMAT_Q5_0 = 6,
+    FORMAT_Q5_1 = 7,
     FORMAT_Q8_0 = 8,
+    FORMAT_Q2_K = 10,
+    FORMAT_Q3_K = 11,
+    FORMAT_Q4_K = 12,
+    FORMAT_Q5_K = 13,
+    FORMAT_Q6_K = 14,
+    FORMAT_IQ2_XXS = 16,
+    FORMAT_IQ2_XS = 17,
+    FORMAT_IQ3_XXS = 18,
+    FORMAT_IQ4_NL = 20,
+    FORMAT_IQ3_S = 21,
+    FORMAT_IQ2_S = 22,
+    FORMAT_IQ4_XS = 23,
     FORMAT_BF16 = 30,
     FORMAT_TQ1_0 = 34,
     FORMAT_TQ2_0 = 35,
+    FORMAT_MXFP4 = 39,
     FORMAT_Q1_0 = 41,
     FORMAT_Q2_0 = 42,
     FORMAT_PQ2_0 = 142,
@@ -27,6 +44,13 @@ struct trit_block {
     uint16_t scales[2]; // f16
 };
 
+// The values that a format's indices stand for: `width` for each entry. The IQ2 and IQ3 ones are
+// magnitudes, and MXFP4's are doubled.
+struct codebook {
+    uint32_t entries, width;
+    const int8_t *values;
+};
+
 struct format {
     enum format_id id;
     const char *name;
@@ -39,6 +63,7 @@ struct format {
     void (*decode)(float *values, const uint8_t *blocks, size_t count);
     void (*read_trits)(struct trit_block *block, const uint8_t *row, uint32_t inputs,
                        uint32_t index);
+    const struct codebook *codebook; // NULL if it has none
 };
 
 // y[n] = sum over k of W[n][k] * x[k], as the file stores it: row after row.

@@ -24,7 +24,8 @@ struct projection {
     uint32_t part_count;
     struct projection_part {
         struct matrix matrix;
-        bool rotated; // reads R(v), not v
+        bool rotated;      // reads R(v), not v
+        const float *bias; // added to the results; may be NULL
     } parts[PROJECTION_PARTS_MAX];
 };
 
@@ -43,7 +44,10 @@ struct attention {
     uint32_t heads, kv_heads, head_size;
     bool gated;
     const float *query_norm, *key_norm; // [head_size], before the rope; both or neither
-    struct rope rope;
+    struct rope rope;                   // may have no pairs
+    bool whole_norm;    // the two norms span all of q and all of k, and are that long; never gated
+    uint32_t window;    // a row sees this many positions, its own included; 0 for all
+    const float *sinks; // [heads]; exp(sink) joins the softmax's denominator; may be NULL
 };
 
 enum { CONVOLUTION_TAPS = 4 };
@@ -55,10 +59,35 @@ struct delta_net {
     uint32_t key_heads, value_heads, head_size;
     // For `out`, head h moves to place (h % key_heads) * (value_heads / key_heads) + h / key_heads.
     bool grouped;
+    bool neighbours_share; // head h reads key head h / (value_heads / key_heads) instead
     const float *convolution; // [channel of q, k and v][CONVOLUTION_TAPS], the oldest tap first
     const float *decay_rate;  // [value_heads]; negative
     const float *decay_bias;  // [value_heads]
     const float *head_norm;   // [head_size]
+};
+
+enum activation {
+    ACTIVATION_SILU,    // silu(gate) * up
+    ACTIVATION_CLAMPED, // silu(min(gate, limit)) * clamp(up, -limit, limit)
+    ACTIVATION_OSS,     // g * logistic(1.702 g) * (clamp(up, -limit, limit) + 1), g = min(gate, limit)
+};
+
+// `in` gives the shared expert's gate and up, then the router's `count` logits, then the shared
+// expert's own logit. Where there is no shared expert it gives the router's alone, and `out` has no
+// parts. The op adds up, in this order:
+//
+//  - the `used` experts of the largest logits, largest first and of equals the lowest, each weighted
+//    by the softmax over all logits or, if `normalised`, over the chosen ones;
+//  - logistic(its logit) * out(silu(gate) * up), for the shared expert.
+//
+// Expert e computes down(activation(gate_up(rms(x, norm)))). Both projections describe expert 0. In
+// each part, the rows and the biases of the others follow.
+struct experts {
+    uint32_t count, used;
+    bool normalised;
+    enum activation activation;
+    float limit;
+    struct projection gate_up, down; // `gate_up` gives gate, then up
 };
 
 enum op_kind {
@@ -68,6 +97,7 @@ enum op_kind {
     OP_DELTA_NET,
     // `in` gives gate, then up; the mixer is silu(gate) * up.
     OP_FEED_FORWARD,
+    OP_EXPERTS,
     // logits = in(rms(x, norm)), for the step's outputs alone. Always last.
     OP_HEAD,
 };
@@ -79,11 +109,12 @@ struct op {
     union {
         struct attention attention;
         struct delta_net delta_net;
+        struct experts experts;
     };
 };
 
 // Vectors and matrices belong to whoever built the list, and outlive the executors. All attention
-// ops of a list have the same sizes, and so have all delta-net ops.
+// ops of a list have the same sizes, and so have all delta-net ops and all expert ops.
 struct op_list {
     uint32_t width, vocabulary;
     float epsilon;

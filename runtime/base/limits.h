@@ -37,6 +37,8 @@
 #define DELTA_HEAD_SIZE_MAX 128 // gated delta net; a power of two, at least 32
 #define ROTATION_BLOCK_MIN 8
 #define ROTATION_BLOCK_MAX 4096
+#define EXPERTS_MAX 512
+#define EXPERTS_USED_MAX 16
 #define VOCABULARY_MAX (1 << 20)
 #define LAYERS_MAX 512
 #define HEADS_MAX 512
