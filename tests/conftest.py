@@ -1,8 +1,8 @@
 """Fixtures for the tests that use trivet from outside.
 
 `make test` runs them all against build/trivet. It runs them again against the ASan and UBSan build,
-less those marked `gpu` (as a parameter `device` of "gpu" does) or `unsanitized` (as using a trained
-model does).
+less those marked `unsanitized`, as using a trained model does. A parameter `device` of "gpu" marks
+a test `gpu`.
 """
 
 import os

@@ -29,7 +29,7 @@ pytest: $(BUILD)/trivet
 sanitized: $(LIBRARIES) $(LIBRARY_BUILD)/cmocka.o
 	@$(MAKE) $(SANITIZED) $(BUILD)/sanitized/trivet $(filter-out unit-gpu_%,$(UNIT_RUNS))
 	@$(MAKE) $(SANITIZED) pytest \
-	    PYTEST='tests --numprocesses=$(shell nproc) -m "not gpu and not unsanitized"'
+	    PYTEST='tests --numprocesses=$(shell nproc) -m "not unsanitized"'
 
 kl: $(BUILD)/trivet
 	$(PYTEST_RUN) tests/trained -m long -k '$(KL)' --timeout=1800 -rP --show-capture=stdout

@@ -225,7 +225,7 @@ static bool check(struct tuner *tuner, uint32_t width, bool *right, struct error
 // Makes the fastest entry that passes its check the best so far.
 static bool crown(struct tuner *tuner, struct search *search, struct race *race, struct error *error)
 {
-    uint32_t winner;
+    uint32_t winner = 0;
     for (bool right = false; !right;) {
         winner = 0;
         for (uint32_t i = 1; i < race->count; i++)
