@@ -9,9 +9,11 @@ const struct board boards[] = {
         .title = "AMD BC-250",
         .pci_devices = {0x13fe},
         .typical_memory = 13 * GIB,
+        .is_apu = true,
         .celsius_limit = 85, // crashes are reported above 90
         .has_set_clocks = true,
         .has_extra_units = true,
+        .reset_hangs = true,
     },
     {
         // Navi 10. Navi 12 and 14 have integer dot products, which `generic` uses.
@@ -26,6 +28,7 @@ const struct board boards[] = {
         .title = "AMD Strix Halo",
         .pci_devices = {0x1586},
         .typical_memory = 120 * GIB,
+        .is_apu = true,
         .celsius_limit = 95, // firmware holds a healthy one near 87
     },
     {
@@ -33,6 +36,7 @@ const struct board boards[] = {
         .title = "AMD Strix Point",
         .pci_devices = {0x150e},
         .typical_memory = 26 * GIB,
+        .is_apu = true,
         .celsius_limit = 95,
     },
     {.name = "generic", .title = "any Vulkan device", .celsius_limit = 95},

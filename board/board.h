@@ -11,7 +11,9 @@ struct board {
     uint16_t pci_devices[16]; // AMD's; a zero ends them
     uint64_t typical_memory;  // for `plan --board`; 0 where no size is typical
     uint32_t celsius_limit;   // above which work is paced, unless the owner sets another
+    bool is_apu;
     bool has_set_clocks, has_extra_units;
+    bool reset_hangs; // a GPU reset hangs the machine, so only a reboot cures a hung GPU
 };
 
 // The last is `generic`.

@@ -1,6 +1,7 @@
 #include "board/pacer.h"
 
 #include "runtime/base/log.h"
+#include "runtime/base/pulse.h"
 
 // A reading is a message to the board's firmware, and frequent ones unsettle a BC-250.
 #define SECONDS_BETWEEN_READINGS 1.0
@@ -19,6 +20,7 @@ static void take_reading(struct pacer *pacer)
             log_line("%s; keeping the present pace", error.text);
         return;
     }
+    pulse->celsius = (unsigned)celsius;
     double share = pacer->rest_share + (celsius - pacer->celsius_limit) * SHARE_PER_DEGREE;
     share = GREATER(0, LESSER(share, SHARE_MAX));
     if (share > 0 && pacer->rest_share == 0)

@@ -24,6 +24,12 @@ struct executor {
     char device[128];      // for people: "AMD BC-250 (RADV GFX1013)", "CPU, 6 threads"
     uint64_t memory_bytes; // that a GPU has to give; 0 where the host's free memory is the limit
     uint16_t pci_vendor, pci_device; // 0 for the CPU
+    bool shares_ram;                 // `memory_bytes` come out of the host's, as on an APU
+
+    // Known after `load`, and 0 on the CPU.
+    uint64_t recipe;    // a hash of the settings that shape its kernels
+    double row_seconds; // predicted, for one row through all layers
+    uint64_t reach_max; // the most rows times positions that one submission may attend over
 };
 
 // In order: `measure` at will, `load` once, then steps. After `load` nothing allocates. Once a step
@@ -46,6 +52,9 @@ struct executor_methods {
                    struct error *error);
 
     void (*close)(struct executor *executor);
+
+    // Gives an idle GPU a trifle to do, to see that it lives. NULL on the CPU.
+    bool (*probe)(struct executor *executor, struct error *error);
 };
 
 // Each executor takes the fields that concern it. Zero means the default.

@@ -6,6 +6,8 @@ a test `gpu`.
 """
 
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -36,13 +38,15 @@ def private_state(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def sanitizer_reports(tmp_path_factory):
+def sanitizer_reports():
     """Fails the run on any report, even from a process whose death the service survives."""
-    folder = tmp_path_factory.mktemp("sanitizers")
+    folder = Path(tempfile.mkdtemp(prefix="trivet-sanitizers-"))
+    folder.chmod(0o1733)  # under root, the front becomes another user
     for variable in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
         os.environ[variable] = f"{os.environ.get(variable, '')}:log_path={folder}/report"
     yield
     reports = [report.read_text() for report in folder.iterdir()]
+    shutil.rmtree(folder)
     assert not reports, "\n".join(reports)
 
 

@@ -5,6 +5,7 @@
 #include "kernels/gpu/stored.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 static struct footprint measure(const struct executor *executor, const struct op_list *ops,
                                 const struct capacity *capacity)
@@ -22,6 +23,9 @@ static bool record(struct gpu_executor *self, struct pool *pool, struct error *e
     if (!program_record(&self->program, &self->arena, pool, launcher, error))
         return false;
     gpu_cache_save(self->gpu, cache, shaders_hash());
+    const struct profile *profile = &self->method.profile;
+    self->executor.recipe = XXH3_64bits(profile->rules, profile->rule_count * sizeof(struct rule));
+    program_predict(&launcher, &self->executor);
     return true;
 }
 
@@ -64,7 +68,8 @@ static bool read_logits(struct executor *executor, uint32_t output, float *logit
     _Static_assert(VOCABULARY_MAX * sizeof *logits <= GPU_WINDOW_BYTES, "a row fits the window");
     struct gpu_executor *self = gpu_executor_of(executor);
     uint32_t vocabulary = self->layout.ops->vocabulary;
-    if (!gpu_download(self->gpu, layout_logits(&self->layout, output), vocabulary * sizeof *logits, error))
+    if (!gpu_download(self->gpu, layout_logits(&self->layout, output), vocabulary * sizeof *logits,
+                      error))
         return false;
     memcpy(logits, gpu_window(self->gpu), vocabulary * sizeof *logits);
     return true;
@@ -85,6 +90,12 @@ static bool sample(struct executor *executor, const struct draw *draws, uint32_t
             return FAIL(error, "the model gave logits that are not finite");
     }
     return true;
+}
+
+static bool probe(struct executor *executor, struct error *error)
+{
+    struct gpu_executor *self = gpu_executor_of(executor);
+    return gpu_download(self->gpu, self->layout.logits, sizeof(float), error);
 }
 
 static void close_executor(struct executor *executor)
@@ -143,7 +154,7 @@ static bool choose_method(struct gpu_executor *self, const struct executor_optio
 struct executor *gpu_executor_open(const struct executor_options *options, struct error *error)
 {
     static const struct executor_methods methods = {
-        measure, load, forward, wait_for_gpu, read_logits, sample, close_executor};
+        measure, load, forward, wait_for_gpu, read_logits, sample, close_executor, probe};
     struct arena arena = {0};
     struct gpu_executor *self = TAKE(&arena, struct gpu_executor, 1);
     self->arena = arena;
@@ -161,6 +172,7 @@ struct executor *gpu_executor_open(const struct executor_options *options, struc
     snprintf(self->executor.device, sizeof self->executor.device, "%.80s, profile %s",
              features->name, self->method.profile.name);
     self->executor.memory_bytes = self->gpu ? memory_of(features) : 0;
+    self->executor.shares_ram = features->integrated;
     self->executor.pci_vendor = features->pci_vendor;
     self->executor.pci_device = features->pci_device;
     return &self->executor;

@@ -10,18 +10,45 @@ enum { MEMORY_BOUND_WIDTH = 8 };
 // Attention does this many times fewer multiply-adds a second than the products do.
 enum { ATTENTION_SLOWNESS = 4 };
 
+static double seconds_for(const struct launcher *launcher, double multiply_adds)
+{
+    return multiply_adds / (1e9 * launcher->method->arithmetic.gigamacs);
+}
+
+// Of the products, for one row.
+static double row_seconds(const struct launcher *launcher, const struct op *op)
+{
+    return seconds_for(launcher, (double)op->in.inputs * op->in.outputs +
+                                     (double)op->out.inputs * op->out.outputs);
+}
+
+// Of attention, for one row and one position.
+static double reach_seconds(const struct launcher *launcher, const struct op *op)
+{
+    return seconds_for(launcher, 2.0 * ATTENTION_SLOWNESS * op->out.inputs);
+}
+
 // For the longest context that the plan allows.
 static double predicted_seconds(const struct launcher *launcher, const struct op *op)
 {
     if (op->kind == OP_EMBED)
         return 0;
-    double weights =
-        (double)op->in.inputs * op->in.outputs + (double)op->out.inputs * op->out.outputs;
-    double work = weights * GREATER(launcher->width, MEMORY_BOUND_WIDTH);
+    double seconds = row_seconds(launcher, op) * GREATER(launcher->width, MEMORY_BOUND_WIDTH);
     if (op->kind == OP_ATTENTION)
-        work += 2.0 * ATTENTION_SLOWNESS * launcher->width * op->out.inputs * PAGE_TOKENS *
-                launcher->layout->capacity.sequence_pages;
-    return work / (1e9 * launcher->method->arithmetic.gigamacs);
+        seconds += reach_seconds(launcher, op) * launcher->width * PAGE_TOKENS *
+                   launcher->layout->capacity.sequence_pages;
+    return seconds;
+}
+
+// A submission is never less than one op, so only fewer rows can shorten a deep attention.
+void program_predict(const struct launcher *launcher, struct executor *executor)
+{
+    executor->row_seconds = 0;
+    for (const struct op *op = launcher->layout->ops->ops + 1; op->kind != OP_HEAD; op++) {
+        executor->row_seconds += row_seconds(launcher, op);
+        if (op->kind == OP_ATTENTION)
+            executor->reach_max = (uint64_t)(PART_SECONDS / reach_seconds(launcher, op));
+    }
 }
 
 static bool begin(struct launcher *launcher, struct gpu_list **list, struct error *error)

@@ -21,3 +21,6 @@ bool program_record(struct program *program, struct arena *arena, struct pool *p
                     struct launcher launcher, struct error *error);
 
 uint32_t bucket_of(uint32_t width);
+
+// Fills in what the engine needs to size its steps.
+void program_predict(const struct launcher *launcher, struct executor *executor);

@@ -16,5 +16,6 @@ void *arena_take(struct arena *arena, size_t count, size_t size) __attribute__((
 
 void arena_free(struct arena *arena);
 
-// From here on, taking from any arena of this process is a programming error and aborts.
+// Has the kernel back every arena of this process with RAM, so that a machine which is short of it
+// fails now and not under load. From here on, taking from one is a programming error and aborts.
 void arenas_seal(void);

@@ -66,7 +66,7 @@
 #define QUEUE_BYTES_MAX (8 << 20) // a request is refused if live ones would then hold more
 #define HEAD_BYTES_MAX (32 << 10) // request line and headers
 #define BODY_BYTES_MAX (4 << 20)
-#define ENGINE_LOSSES_MAX 3   // that one request may see with no new token between them
+#define ENGINE_LOSSES_MAX 3   // that a request may see alone, with no new token between them
 #define HEAD_SECONDS_MAX 10   // from a request's first byte to the end of its headers
 #define STALL_SECONDS_MAX 60  // in which a client sends no more of a body, or takes no reply
 #define IDLE_SECONDS_MAX 120  // between the requests of a connection
@@ -83,5 +83,9 @@
 #define FRAME_PAYLOAD_MAX 256      // at 1 bad byte in 1,000, three frames in four come through
 #define LINE_SILENCE_SECONDS_MAX 3 // before a framed line is a console again
 #define LINE_BREAK_SECONDS_MAX 60  // that its connections outlast
+
+// Watch
+#define RECORDER_ENTRIES 4096
+#define ERRANDS_MAX 4 // at once, beside one that has the device
 
 #endif

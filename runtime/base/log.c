@@ -1,10 +1,14 @@
 #include "runtime/base/log.h"
 
 #include "runtime/base/clock.h"
+#include "runtime/base/pulse.h"
 
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
+
+static void (*diverted)(const char *line);
 
 static void mask_controls(char *text)
 {
@@ -24,7 +28,20 @@ void log_line(const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     mask_controls(text);
-    fprintf(stderr, "trivet: %s\n", text);
+    if (diverted)
+        diverted(text);
+    else
+        fprintf(stderr, "trivet: %s\n", text);
+}
+
+bool log_has_room(void)
+{
+    return poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0;
+}
+
+void log_divert(void (*sink)(const char *line))
+{
+    diverted = sink;
 }
 
 struct progress progress_begin(const char *job, uint64_t total)
@@ -34,10 +51,13 @@ struct progress progress_begin(const char *job, uint64_t total)
 
 void progress_advance(struct progress *progress, uint64_t amount)
 {
+    pulse_beat();
     progress->done += amount;
     bool finished = progress->done >= progress->total, terminal = isatty(STDERR_FILENO);
     double now = clock_seconds();
     if (finished ? !progress->shown : now - progress->shown_at < (terminal ? 0.2 : 2.0))
+        return;
+    if (diverted && !log_has_room())
         return;
     progress->shown = !finished;
     progress->shown_at = now;

@@ -6,6 +6,12 @@
 // Control characters become '?', so text from a file or a client cannot drive the terminal.
 void log_line(const char *format, ...) PRINTF_LIKE(1);
 
+// Whether standard error would take a line without blocking.
+bool log_has_room(void);
+
+// From here on lines go to `sink`, and progress is left out when it would block.
+void log_divert(void (*sink)(const char *line));
+
 // A long job's progress: redrawn in place on a terminal, else a line every few seconds. A job
 // that ends quickly prints nothing.
 struct progress {

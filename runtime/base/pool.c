@@ -2,6 +2,8 @@
 // processes take the cores, the caller simply does more of the work itself.
 #include "runtime/base/pool.h"
 
+#include "runtime/base/pulse.h"
+
 #include <immintrin.h>
 #include <pthread.h>
 #include <sched.h>
@@ -73,8 +75,10 @@ static bool is_done(struct pool *pool)
 static void run_items(struct pool *pool, uint32_t worker)
 {
     uint32_t finished = 0;
-    for (int64_t left; (left = pool->unclaimed--) > 0; finished++)
+    for (int64_t left; (left = pool->unclaimed--) > 0; finished++) {
         pool->job(pool->context, pool->items - (uint32_t)left, worker);
+        pulse_beat();
+    }
     if (finished && atomic_fetch_sub(&pool->unfinished, finished) == finished)
         gate_wake(&pool->done);
 }

@@ -41,6 +41,11 @@ struct settings {
     char key_file[SETTING_TEXT_MAX];
     uint32_t max_tokens; // the longest answer; 0 for no limit but the context
 
+    char serial[SETTING_TEXT_MAX], watchdog[SETTING_TEXT_MAX];
+    char system_root[SETTING_TEXT_MAX]; // stands before /proc, /sys and /dev/kmsg, for watch
+    uint32_t silence, drain;            // seconds
+    uint32_t reboot, cpu_fallback;      // 0 or 1
+
     uint32_t device;      // enum device
     uint32_t gpu_without; // enum gpu_feature
     uint32_t threads;     // 0 for one on each core

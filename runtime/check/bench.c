@@ -82,11 +82,13 @@ static bool prefill(struct streams *streams, uint32_t stream, uint32_t position,
                     struct error *error)
 {
     for (uint32_t end = position + count; position < end;) {
-        uint32_t rows = LESSER(end - position, streams->runner->plan.capacity.rows);
+        batch_begin(&streams->batch);
+        uint32_t rows =
+            batch_rows_within_reach(&streams->batch, streams->runner->executor, position,
+                                    LESSER(end - position, streams->runner->plan.capacity.rows));
         uint32_t tokens[STEP_ROWS_MAX];
         for (uint32_t row = 0; row < rows; row++)
             tokens[row] = varied_token(streams, stream, position + row);
-        batch_begin(&streams->batch);
         batch_add(&streams->batch, run_at(streams, stream, position, rows), tokens,
                   position + rows == end);
         position += rows;

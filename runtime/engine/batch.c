@@ -12,6 +12,20 @@ void batch_begin(struct batch *batch)
     };
 }
 
+uint32_t batch_rows_within_reach(const struct batch *batch, const struct executor *executor,
+                                 uint32_t position, uint32_t wanted)
+{
+    if (!executor->reach_max || !wanted)
+        return wanted;
+    uint64_t room = executor->reach_max;
+    bool has_prompt = false;
+    for (const struct run *run = batch->runs; run < batch->runs + batch->step.run_count; run++) {
+        room -= LESSER(room, (uint64_t)run->rows * (run->position + run->rows));
+        has_prompt |= run->rows > 1;
+    }
+    return (uint32_t)LESSER(wanted, GREATER(room / (position + wanted), !has_prompt));
+}
+
 void batch_add(struct batch *batch, struct run run, const uint32_t *tokens, uint32_t outputs)
 {
     struct step *step = &batch->step;

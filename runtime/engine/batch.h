@@ -11,6 +11,11 @@ struct batch {
 
 void batch_begin(struct batch *batch);
 
+// How many of `wanted` rows from `position` may join the step before its attention would take too
+// long for one submission. The first prompt always gets one.
+uint32_t batch_rows_within_reach(const struct batch *batch, const struct executor *executor,
+                                 uint32_t position, uint32_t wanted);
+
 // `tokens` has one for each row of the run. The last `outputs` rows give logits.
 void batch_add(struct batch *batch, struct run run, const uint32_t *tokens, uint32_t outputs);
 

@@ -19,11 +19,16 @@ static struct size_text size_text(uint64_t bytes)
     return size;
 }
 
+static bool service_is_apart(const struct plan *plan)
+{
+    return plan->budget.gpu && !plan->budget.one_ram;
+}
+
 uint64_t plan_total(const struct plan *plan)
 {
     const struct footprint *bytes = &plan->footprint;
     return bytes->weights + bytes->kv + bytes->state + bytes->work +
-           (plan->budget.gpu ? 0 : plan->service_bytes);
+           (service_is_apart(plan) ? 0 : plan->service_bytes);
 }
 
 uint64_t plan_available(const struct plan *plan)
@@ -137,7 +142,8 @@ void plan_describe(const struct plan *plan, void (*print)(const char *line))
         {"KV pool", plan->footprint.kv, pool},
         {"recurrent state", plan->footprint.state, slots},
         {"work space", plan->footprint.work, NULL},
-        {"service", plan->service_bytes, plan->budget.gpu ? "on the host, not in the total" : NULL},
+        {"service", plan->service_bytes,
+         service_is_apart(plan) ? "on the host, not in the total" : NULL},
         {"total", plan_total(plan), available},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {

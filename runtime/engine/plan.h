@@ -16,6 +16,7 @@ struct demand {
 // Where `gpu` is 0, the executor's memory comes out of the host's.
 struct budget {
     uint64_t host, gpu;
+    bool one_ram; // the GPU's memory is the host's too, so the service's counts against it
 };
 
 struct plan {

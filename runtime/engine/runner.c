@@ -60,7 +60,8 @@ bool runner_open(struct runner *runner, const struct settings *settings, struct 
     if (!model_open(&runner->model, settings->model, error) ||
         !adopt(runner, open_device(settings, &runner->model.ops, &runner->no_gpu, error)))
         return false;
-    runner->budget = (struct budget){host_memory_available(""), runner->executor->memory_bytes};
+    runner->budget = (struct budget){host_memory_available(""), runner->executor->memory_bytes,
+                                     runner->executor->shares_ram};
     return true;
 }
 
@@ -72,7 +73,7 @@ bool runner_imagine(struct runner *runner, const struct settings *settings, stru
     if (!board->typical_memory)
         return FAIL(error, "%s boards have no typical memory; plan on the machine, without --board",
                     board->name);
-    *runner = (struct runner){.budget = {UINT64_MAX, board->typical_memory}};
+    *runner = (struct runner){.budget = {UINT64_MAX, board->typical_memory, board->is_apu}};
     struct executor_options options = options_from(settings);
     options.measure_only = true;
     if (!model_open(&runner->model, settings->model, error) ||

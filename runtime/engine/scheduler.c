@@ -7,9 +7,13 @@
 #include <assert.h>
 #include <math.h>
 
-// While some stream is being answered, prompts fill a step only this far, to keep its pauses short.
-enum { SHARED_STEP_ROWS = 128 };
-_Static_assert(SHARED_STEP_ROWS > SLOTS_MAX, "prompts must advance beside any number of answers");
+// While some stream is being answered, prompts fill a step only so far that its pause stays this
+// short. The time is predicted, not measured, so that equal traffic is cut into equal steps.
+static const double PAUSE_SECONDS = 0.25;
+
+// Where that would leave fewer rows, prompts would crawl: each step reads every weight.
+enum { SHARED_ROWS_LEAST = 128 };
+_Static_assert(SHARED_ROWS_LEAST > SLOTS_MAX, "prompts must advance beside any number of answers");
 
 struct request {
     struct generation generation; // its token_count grows with the answer
@@ -23,7 +27,8 @@ struct request {
 
 struct scheduler {
     struct executor *executor;
-    uint32_t slots, rows, sequence, vocabulary;
+    uint32_t slots, sequence, vocabulary;
+    uint32_t rows, shared_rows; // of a step without and with answers
     struct page_pool pool;
     uint16_t *penalty_places;
 
@@ -45,6 +50,15 @@ uint64_t scheduler_memory(uint32_t slots, uint32_t sequence, uint32_t vocabulary
            slots * (sizeof(struct request) + numbers * sizeof(uint32_t));
 }
 
+static uint32_t shared_rows(const struct executor *executor, uint32_t most)
+{
+    uint32_t rows = SHARED_ROWS_LEAST;
+    while (rows < most && executor->row_seconds > 0 &&
+           2 * rows * executor->row_seconds <= PAUSE_SECONDS)
+        rows *= 2;
+    return LESSER(rows, most);
+}
+
 struct scheduler *scheduler_open(struct arena *arena, struct executor *executor,
                                  const struct plan *plan, uint32_t vocabulary)
 {
@@ -55,6 +69,7 @@ struct scheduler *scheduler_open(struct arena *arena, struct executor *executor,
         .executor = executor,
         .slots = capacity->slots,
         .rows = capacity->rows,
+        .shared_rows = shared_rows(executor, capacity->rows),
         .sequence = plan->sequence,
         .vocabulary = vocabulary,
         .pool = {pages_in_order(arena, capacity->pages), capacity->pages},
@@ -246,11 +261,14 @@ static void fill_step(struct scheduler *scheduler)
     for (uint32_t age = 0; age < scheduler->live; age++)
         if (rows_wanted(scheduler->requests[age]) == 1)
             add_run(scheduler, scheduler->requests[age], 1);
-    uint32_t room = step->row_count ? LESSER(scheduler->rows, SHARED_STEP_ROWS) : scheduler->rows;
+    uint32_t room = step->row_count ? scheduler->shared_rows : scheduler->rows;
     for (uint32_t age = 0; age < scheduler->live; age++) {
-        uint32_t rows = LESSER(rows_wanted(scheduler->requests[age]), room - step->row_count);
+        struct request *request = scheduler->requests[age];
+        uint32_t rows =
+            batch_rows_within_reach(&scheduler->batch, scheduler->executor, request->computed,
+                                    LESSER(rows_wanted(request), room - step->row_count));
         if (rows > 0)
-            add_run(scheduler, scheduler->requests[age], rows);
+            add_run(scheduler, request, rows);
     }
 }
 

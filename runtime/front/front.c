@@ -1,7 +1,9 @@
 #include "runtime/front/front.h"
 
 #include "runtime/base/clock.h"
+#include "runtime/base/pulse.h"
 #include "runtime/front/routes.h"
+#include "runtime/watch/privileges.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -12,7 +14,6 @@
 enum {
     // For bodies and replies on their way. The longest list of tokens fits, with its growth.
     TRANSIT_BYTES = 6 * BODY_BYTES_MAX,
-    TICK_MILLISECONDS = 250, // how finely deadlines are kept
     ACCEPTS_PER_TURN = 16,
 };
 
@@ -103,7 +104,8 @@ static void wait_for_events(struct front *front, short engine_interest)
                 ? (struct pollfd){.fd = -1}
                 : (struct pollfd){connection->socket, connection_interest(connection), 0};
     }
-    poll(polls, POLL_CLIENTS + front->client_count, front->client_count ? TICK_MILLISECONDS : -1);
+    poll(polls, POLL_CLIENTS + front->client_count, PULSE_MILLISECONDS);
+    pulse_beat();
 }
 
 // Returns the events to wait for on the engine's channel.
@@ -113,9 +115,9 @@ static short take_turn(struct front *front, double now)
     if (polls[POLL_ENGINE].revents)
         jobs_receive(&front->jobs, now);
     struct status status;
-    int channel;
-    while (polls[POLL_LINK].revents && link_read_status(front->handover->link, &status, &channel))
-        jobs_set_status(&front->jobs, &status, channel, now);
+    int cargo;
+    while (polls[POLL_LINK].revents && link_read_status(front->handover->link, &status, &cargo))
+        jobs_set_status(&front->jobs, &status, status.cargo == CARGO_CHANNEL ? cargo : -1, now);
 
     for (uint32_t i = 0; i < front->client_count; i++) {
         struct client *client = &front->clients[i];
@@ -129,6 +131,17 @@ static short take_turn(struct front *front, double now)
     if (polls[POLL_TCP].revents)
         accept_clients(front, front->handover->tcp_listener, front->handover->key, now);
     return jobs_dispatch(&front->jobs, now);
+}
+
+static bool has_ended(const struct front *front)
+{
+    if (!front->jobs.status.ending)
+        return false;
+    for (const struct client *each = front->clients; each < front->clients + front->client_count;
+         each++)
+        if (each->reply.job || each->connection.state == CONNECTION_SENDING)
+            return false;
+    return true;
 }
 
 bool front_run(const struct settings *settings, const struct front_handover *handover,
@@ -145,7 +158,10 @@ bool front_run(const struct settings *settings, const struct front_handover *han
     front->transit = heap_take(&arena, TRANSIT_BYTES);
     jobs_open(&front->jobs, &arena, &front->served);
     arenas_seal();
+    if (!privileges_drop(error))
+        return false;
     link_ready(handover->link, NULL);
-    for (short interest = POLLIN;; interest = take_turn(front, clock_seconds()))
+    for (short interest = POLLIN; !has_ended(front); interest = take_turn(front, clock_seconds()))
         wait_for_events(front, interest);
+    return true;
 }

@@ -6,6 +6,9 @@
 // Requests are admitted into a third of it, which leaves the rest for answers to grow into.
 enum { HEAP_BYTES = 3 * QUEUE_BYTES_MAX };
 
+// One loss makes nobody a suspect: most are the device's own.
+enum { SUSPECT_LOSSES = 2 };
+
 uint64_t jobs_memory(void)
 {
     return HEAP_BYTES;
@@ -54,6 +57,15 @@ static bool check_context(const struct jobs *jobs, size_t prompt_count, struct r
     return true;
 }
 
+static bool refuse_for_ending(const struct jobs *jobs, struct refusal *refusal)
+{
+    if (jobs->status.ending == ENDING_REBOOT)
+        return REFUSE(refusal, 503, "rebooting", NULL,
+                      "the machine is rebooting; send the request again when it is back");
+    return REFUSE(refusal, 503, "stopping", NULL,
+                  "the service is stopping; send the request again when it is back");
+}
+
 static struct job *find_room(struct jobs *jobs, struct refusal *refusal)
 {
     struct job *vacant = NULL;
@@ -86,6 +98,8 @@ static void describe(struct generation *generation, const struct served *served,
 struct job *jobs_add(struct jobs *jobs, const struct request *request, double now,
                      struct refusal *refusal)
 {
+    if (jobs->status.ending && !refuse_for_ending(jobs, refusal))
+        return NULL;
     struct job *job =
         check_context(jobs, request->token_count, refusal) ? find_room(jobs, refusal) : NULL;
     if (!job)
@@ -100,7 +114,7 @@ struct job *jobs_add(struct jobs *jobs, const struct request *request, double no
     }
     const struct served *served = jobs->served;
     describe(&job->generation, served, request);
-    job->generation.id = ++jobs->last_id;
+    job->rank = ++jobs->last_id;
     answer_begin(&job->answer, &jobs->heap,
                  request->kind == PROMPT_CHAT ? chat_thought(&served->format, &request->chat)
                                               : THOUGHT_NONE,
@@ -110,8 +124,16 @@ struct job *jobs_add(struct jobs *jobs, const struct request *request, double no
     job->finish = FINISH_NONE;
     job->refusal.status = 0;
     job->arrived = now;
-    job->losses = 0;
+    job->losses = job->own_losses = 0;
     return job;
+}
+
+static uint32_t count_running(const struct jobs *jobs)
+{
+    uint32_t count = 0;
+    for (const struct job *job = jobs->all; job < jobs->all + JOBS_MAX; job++)
+        count += job->state == JOB_RUNNING;
+    return count;
 }
 
 static void lose_engine(struct jobs *jobs, double now)
@@ -121,14 +143,17 @@ static void lose_engine(struct jobs *jobs, double now)
     jobs->down_since = now;
     jobs->starting = NULL;
     jobs->cancel_count = 0;
+    bool alone = count_running(jobs) == 1;
     for (struct job *job = jobs->all; job < jobs->all + JOBS_MAX; job++) {
         if (job->state != JOB_RUNNING)
             continue;
-        job->state = ++job->losses < ENGINE_LOSSES_MAX ? JOB_WAITING : JOB_ENDED;
-        if (job->state == JOB_ENDED)
+        job->losses++;
+        job->own_losses += alone;
+        job->state = job->own_losses < ENGINE_LOSSES_MAX ? JOB_WAITING : JOB_ENDED;
+        if (job->state == JOB_ENDED) // a 5xx would have the client send it again
             (void)REFUSE(
-                &job->refusal, 500, "engine_lost", NULL,
-                "the engine failed %d times in a row on this request; see the server's log",
+                &job->refusal, 422, "engine_lost", NULL,
+                "the engine failed %d times in a row on this request alone; see the server's log",
                 ENGINE_LOSSES_MAX);
     }
 }
@@ -136,6 +161,13 @@ static void lose_engine(struct jobs *jobs, double now)
 void jobs_set_status(struct jobs *jobs, const struct status *status, int channel, double now)
 {
     jobs->status = *status;
+    for (struct job *job = jobs->all; job < jobs->all + JOBS_MAX; job++) {
+        if (status->ending > ENDING_DRAIN &&
+            (job->state == JOB_WAITING || job->state == JOB_RUNNING)) {
+            refuse_for_ending(jobs, &job->refusal);
+            leave_engine(jobs, job);
+        }
+    }
     if (channel < 0)
         return;
     if (jobs->channel >= 0)
@@ -161,7 +193,7 @@ static void take_event(struct jobs *jobs, struct job *job, struct event event)
                      "the engine cannot run this request: a token id or a setting is out of range");
         return;
     }
-    job->losses = 0;
+    job->losses = job->own_losses = 0;
     job->generation.token_count++;
     buffer_add(&job->tokens, (struct span){(const char *)&event.token, sizeof event.token});
     if (event.finish != FINISH_STOP)
@@ -201,22 +233,54 @@ static bool may_wait(const struct jobs *jobs, struct job *job, double now)
     return true;
 }
 
-// The one that has waited longest, if a slot is free for it.
+static bool is_suspect(const struct job *job)
+{
+    return job->losses >= SUSPECT_LOSSES;
+}
+
+static bool goes_first(const struct job *one, const struct job *other)
+{
+    return is_suspect(one) == is_suspect(other) ? one->rank < other->rank : is_suspect(one);
+}
+
+// The one whose turn it is, unless a suspect has the engine.
+static struct job *next_in_line(struct jobs *jobs)
+{
+    struct job *first = NULL;
+    for (struct job *job = jobs->all; job < jobs->all + JOBS_MAX; job++) {
+        if (job->state == JOB_RUNNING && is_suspect(job))
+            return NULL;
+        if (job->state == JOB_WAITING && (!first || goes_first(job, first)))
+            first = job;
+    }
+    return first;
+}
+
+static void clear_engine(struct jobs *jobs)
+{
+    for (struct job *job = jobs->all; job < jobs->all + JOBS_MAX; job++) {
+        if (job->state == JOB_RUNNING) {
+            leave_engine(jobs, job);
+            job->state = JOB_WAITING;
+        }
+    }
+}
+
 static struct job *next_to_start(struct jobs *jobs)
 {
-    struct job *oldest = NULL;
-    uint32_t running = 0;
-    for (struct job *job = jobs->all; job < jobs->all + JOBS_MAX; job++) {
-        running += job->state == JOB_RUNNING;
-        if (job->state == JOB_WAITING && (!oldest || job->generation.id < oldest->generation.id))
-            oldest = job;
-    }
-    return running < jobs->status.offer.slots ? oldest : NULL;
+    struct job *job = next_in_line(jobs);
+    if (!job || count_running(jobs) >= jobs->status.offer.slots)
+        return NULL;
+    job->generation.id = ++jobs->last_id; // events of an earlier start may still be on their way
+    return job;
 }
 
 // Returns false if the channel is full.
 static bool send_orders(struct jobs *jobs)
 {
+    const struct job *next = next_in_line(jobs);
+    if (next && is_suspect(next))
+        clear_engine(jobs);
     for (; jobs->cancel_count > 0; jobs->cancel_count--)
         if (!protocol_cancel(jobs->channel, jobs->cancels[jobs->cancel_count - 1]))
             return false;

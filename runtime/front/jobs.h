@@ -1,5 +1,8 @@
 // The live requests: a queue in front of the engine's slots. Each keeps all of its tokens, so a new
 // engine takes it up where the last one left it.
+//
+// A request that keeps seeing engines die may be the cause, or its batch-mate. It is a suspect, and
+// has the engine to itself until it either gets a token or has killed enough engines alone.
 #pragma once
 
 #include "runtime/front/served.h"
@@ -11,7 +14,7 @@ struct job {
     enum { JOB_FREE, JOB_WAITING, JOB_RUNNING, JOB_ENDED } state;
     bool fits; // known once an engine has told its context
     struct answer answer;
-    struct generation generation; // its id is the order of arrival
+    struct generation generation; // its id is new at each start
 
     // How it ended: one of these is set.
     enum finish finish;
@@ -19,7 +22,8 @@ struct job {
 
     struct buffer tokens;
     double arrived;
-    uint32_t losses; // of an engine, since its last token
+    uint64_t rank;               // in the order of arrival
+    uint32_t losses, own_losses; // of an engine since its last token; and with no other request
 };
 
 struct jobs {

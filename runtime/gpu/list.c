@@ -1,10 +1,11 @@
 // Records, submits and awaits lists of commands.
+#include "runtime/base/pulse.h"
 #include "runtime/gpu/state.h"
 
 #include <assert.h>
 
 // A submission is planned to take a fifth of a second; a software driver can take any time.
-static const uint64_t DEADLINE_NS = 20000000000, SOFTWARE_DEADLINE_NS = 3600000000000;
+enum { DEADLINE_MILLISECONDS = 7000, SOFTWARE_DEADLINE_MILLISECONDS = 3600000 };
 
 static const VkPipelineStageFlags2 COMPUTE = VK_PIPELINE_STAGE_2_COMPUTE_SHADER_BIT,
                                    COPY = VK_PIPELINE_STAGE_2_COPY_BIT,
@@ -129,16 +130,28 @@ bool gpu_submit(struct gpu_list *list, struct error *error)
     return gpu_check(gpu, result, "submit work", error);
 }
 
+// In slices, so that watch can tell a wait that has a deadline from a driver that has hung.
+static VkResult await_fence(const struct gpu *gpu, const struct gpu_list *list)
+{
+    int left = gpu->features.software ? SOFTWARE_DEADLINE_MILLISECONDS : DEADLINE_MILLISECONDS;
+    VkResult result = VK_TIMEOUT;
+    for (; result == VK_TIMEOUT && left > 0; left -= PULSE_MILLISECONDS) {
+        result =
+            vkWaitForFences(gpu->device, 1, &list->fence, true, PULSE_MILLISECONDS * 1000000ULL);
+        pulse_beat();
+    }
+    return result;
+}
+
 bool gpu_wait(struct gpu *gpu, struct error *error)
 {
     const char *job = "finish the work";
     if (gpu->lost)
         return gpu_check(gpu, VK_ERROR_DEVICE_LOST, job, error);
-    uint64_t deadline = gpu->features.software ? SOFTWARE_DEADLINE_NS : DEADLINE_NS;
     for (uint32_t i = 0; i < gpu->flying_count; i++) {
         struct gpu_list *list = gpu->flying[i];
         const volatile struct gpu_witness *witness = &gpu->witnesses[list - gpu->lists];
-        VkResult result = vkWaitForFences(gpu->device, 1, &list->fence, true, deadline);
+        VkResult result = await_fence(gpu, list);
         if (result == VK_SUCCESS)
             result = vkResetFences(gpu->device, 1, &list->fence);
         gpu->lost = result != VK_SUCCESS || witness->seen != witness->asked;

@@ -1,13 +1,16 @@
 #include "runtime/watch/child.h"
 
+#include "board/clocks.h"
 #include "runtime/base/files.h"
+#include "runtime/base/log.h"
 #include "runtime/engine/engine.h"
 #include "runtime/front/front.h"
 
-#include <signal.h>
-#include <stdio.h>
+#include <errno.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
+#include <string.h>
+
+static int own_link;
 
 const char *child_name(enum role role)
 {
@@ -19,52 +22,100 @@ struct demand child_demand(const struct runner *runner, const struct settings *s
     return engine_demand(runner, settings, front_memory(&runner->model.gguf));
 }
 
+struct settings child_settings(const struct inheritance *inheritance, enum rung rung)
+{
+    struct settings settings = inheritance->settings;
+    // What the first engine set lasts, and writing it again would hinder a GPU's own recovery.
+    if (inheritance->served || rung != RUNG_ENGINE) {
+        bool lower = rung == RUNG_STOCK && settings.clocks > CLOCKS_COOL;
+        settings.clocks = lower ? CLOCKS_STOCK : CLOCKS_UNTOUCHED;
+        settings.extra_cus = false;
+    }
+    if (rung == RUNG_CPU)
+        settings.device = DEVICE_CPU;
+    return settings;
+}
+
 // One child's token ids mean nothing to another that has read a different file.
 static bool check_model_file(const struct inheritance *inheritance, struct error *error)
 {
     const char *path = inheritance->settings.model;
     const struct stat *before = &inheritance->model_file;
     struct stat now;
-    if (stat(path, &now) != 0 || (files_are_one(&now, before) && now.st_size == before->st_size &&
-                                  now.st_mtime == before->st_mtime))
-        return true; // opening a missing file will say so
+    if (stat(path, &now) != 0)
+        return FAIL(error, "cannot open %s: %s", path, strerror(errno));
+    if (files_are_one(&now, before) && now.st_size == before->st_size &&
+        now.st_mtime == before->st_mtime)
+        return true;
     return FAIL(error, "%s has changed since the service started; restart trivet", path);
 }
 
-static void be_front(struct inheritance *inheritance, int link, struct error *error)
+// Later engines must have room for the requests that the first accepted; the CPU takes what it can.
+static struct demand demand_of(struct runner *runner, const struct inheritance *inheritance,
+                               enum rung rung)
 {
-    inheritance->listeners.handover.link = link;
-    front_run(&inheritance->settings, &inheritance->listeners.handover, error);
+    struct settings settings = *runner->settings;
+    if (inheritance->served)
+        settings.context = inheritance->pool;
+    struct demand demand = child_demand(runner, &settings);
+    struct error too_large;
+    if (rung == RUNG_CPU && !runner_plan(runner, &demand, &too_large))
+        demand.context = 0;
+    return demand;
 }
 
 // The runner is never closed: a failed GPU could hang that, and the process is about to end.
-static void be_engine(struct inheritance *inheritance, int link, struct error *error)
+static bool be_engine(const struct inheritance *inheritance, enum rung rung, int link,
+                      struct error *error)
 {
-    listeners_drop(&inheritance->listeners);
+    struct settings settings = child_settings(inheritance, rung);
     struct runner runner;
-    if (!runner_open(&runner, &inheritance->settings, error))
-        return;
-    struct demand demand = child_demand(&runner, &inheritance->settings);
-    if (runner_load(&runner, &demand, !inheritance->restart, error))
-        engine_serve(&runner, link, error);
+    if (!runner_open(&runner, &settings, error))
+        return false;
+    if (inheritance->device.is_gpu && *runner.no_gpu.text) // the CPU has a rung of its own
+        return FAIL(error, "%s", runner.no_gpu.text);
+
+    // The front has taken its share already, and the plan counts that too.
+    uint64_t front_bytes = front_memory(&runner.model.gguf);
+    runner.budget.host += LESSER(front_bytes, UINT64_MAX - runner.budget.host);
+    struct demand demand = demand_of(&runner, inheritance, rung);
+    if (!runner_plan(&runner, &demand, error))
+        return false;
+
+    struct executor *executor = runner.executor;
+    struct report report = {.kind = REPORT_DEVICE};
+    bool is_gpu = executor->methods->probe != NULL;
+    report.device = (struct device_facts){is_gpu, executor->pci_vendor, executor->pci_device};
+    link_report(link, &report);
+    struct proof proof = inheritance->proofs[is_gpu];
+    if (!runner_load(&runner, &demand, !inheritance->served || rung == RUNG_CPU, error) ||
+        !proof_run(executor, runner.model.ops.vocabulary, &proof, error))
+        return false;
+    report.kind = REPORT_LOADED;
+    report.loaded = (struct load_facts){runner.plan, proof, is_gpu};
+    link_report(link, &report);
+    return engine_serve(&runner, link, error);
 }
 
-_Noreturn void child_live(enum role role, struct inheritance *inheritance, int link)
+static void pass_to_watch(const char *line)
 {
-    char name[16];
-    snprintf(name, sizeof name, "trivet-%s", child_name(role));
-    prctl(PR_SET_NAME, name);
+    link_say(own_link, REPORT_NOTE, line);
+}
 
-    // A terminal signals the whole group, and it is for watch to answer.
-    signal(SIGINT, SIG_IGN);
-    signal(SIGHUP, SIG_IGN);
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-
+_Noreturn void child_live(enum role role, struct inheritance *inheritance, enum rung rung, int link)
+{
+    own_link = inheritance->listeners.handover.link = link;
+    log_divert(pass_to_watch);
     struct error error = {"it gave no cause"};
-    if (check_model_file(inheritance, &error))
-        (role == ROLE_FRONT ? be_front : be_engine)(inheritance, link, &error);
-    link_fail(link, &error);
+    // A front with a console is of use without a model.
+    bool may_lack = role == ROLE_FRONT && !inheritance->model_file.st_ino;
+    if (!may_lack && !check_model_file(inheritance, &error))
+        link_say(link, REPORT_BAD_FILE, error.text);
+    else if (role == ROLE_FRONT
+                 ? front_run(&inheritance->settings, &inheritance->listeners.handover, &error)
+                 : be_engine(inheritance, rung, link, &error))
+        _Exit(EXIT_SUCCESS);
+    else
+        link_say(link, REPORT_FAILURE, error.text);
     _Exit(EXIT_FAILURE);
 }

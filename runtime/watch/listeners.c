@@ -71,20 +71,20 @@ static bool clear_path(const struct sockaddr_un *address, struct error *error)
     return unlink(path) == 0 || FAIL(error, "cannot replace %s: %s", path, strerror(errno));
 }
 
-static bool open_unix(struct listeners *listeners, struct error *error)
+static bool open_unix(struct socket_file *made, int *listener, struct error *error)
 {
-    const char *path = listeners->path;
+    const char *path = made->path;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    if (snprintf(address.sun_path, sizeof address.sun_path, "%s", path) >=
-        (int)sizeof address.sun_path)
+    if (strlen(path) >= sizeof address.sun_path)
         return FAIL(error, "a socket's path has at most %zu bytes; choose a shorter --socket",
-                    sizeof address.sun_path - 1);
+                    sizeof address.sun_path - sizeof CONTROL_SUFFIX);
+    memcpy(address.sun_path, path, strlen(path));
     if (!files_make_folders(path, error) || !clear_path(&address, error))
         return false;
     mode_t mask = umask(S_IXUSR | S_IRWXG | S_IRWXO);
-    listeners->handover.unix_listener = listen_at(&address, sizeof address);
+    *listener = listen_at(&address, sizeof address);
     umask(mask);
-    if (listeners->handover.unix_listener < 0 || lstat(path, &listeners->file) != 0)
+    if (*listener < 0 || lstat(path, &made->file) != 0)
         return FAIL(error, "cannot listen on %s: %s; choose another --socket", path,
                     strerror(errno));
     return true;
@@ -126,23 +126,32 @@ bool listeners_open(struct listeners *listeners, const struct settings *settings
                     struct error *error)
 {
     *listeners = (struct listeners){
-        .handover = {.link = -1, .unix_listener = -1, .tcp_listener = -1},
-        .path = settings->socket,
+        .handover = {.link = -1, .unix_listener = -1, .control_listener = -1, .tcp_listener = -1},
     };
+    struct socket_file *service = &listeners->service, *control = &listeners->control;
+    snprintf(service->path, sizeof service->path, "%s", settings->socket);
+    snprintf(control->path, sizeof control->path, "%s" CONTROL_SUFFIX, settings->socket);
     bool opened =
         !*settings->listen.host || (read_key(listeners->handover.key, settings->key_file, error) &&
                                     open_tcp(listeners, &settings->listen, error));
-    if (opened && open_unix(listeners, error))
+    if (opened && open_unix(service, &listeners->handover.unix_listener, error) &&
+        open_unix(control, &listeners->handover.control_listener, error))
         return true;
     listeners_close(listeners);
     return false;
 }
 
-void listeners_close(struct listeners *listeners)
+static void remove_if_ours(const struct socket_file *made)
 {
     struct stat file;
-    if (lstat(listeners->path, &file) == 0 && files_are_one(&file, &listeners->file))
-        unlink(listeners->path);
+    if (lstat(made->path, &file) == 0 && files_are_one(&file, &made->file))
+        unlink(made->path);
+}
+
+void listeners_close(struct listeners *listeners)
+{
+    remove_if_ours(&listeners->service);
+    remove_if_ours(&listeners->control);
     listeners_drop(listeners);
 }
 
@@ -150,6 +159,8 @@ void listeners_drop(struct listeners *listeners)
 {
     if (listeners->handover.unix_listener >= 0)
         close(listeners->handover.unix_listener);
+    if (listeners->handover.control_listener >= 0)
+        close(listeners->handover.control_listener);
     if (listeners->handover.tcp_listener >= 0)
         close(listeners->handover.tcp_listener);
     explicit_bzero(listeners->handover.key, sizeof listeners->handover.key);

@@ -6,10 +6,14 @@
 
 #include <sys/stat.h>
 
+#define CONTROL_SUFFIX ".ctl"
+
 struct listeners {
     struct front_handover handover; // all but its link
-    const char *path;
-    struct stat file;     // of the UNIX socket, as we made it
+    struct socket_file {
+        char path[SETTING_TEXT_MAX + sizeof CONTROL_SUFFIX];
+        struct stat file; // as we made it
+    } service, control;
     char tcp_address[80]; // as bound, so with the port that 0 stood for; or empty
 };
 
@@ -17,7 +21,7 @@ struct listeners {
 bool listeners_open(struct listeners *listeners, const struct settings *settings,
                     struct error *error);
 
-// Removes the socket's file, unless another has taken its place.
+// Removes the sockets' files, unless others have taken their places.
 void listeners_close(struct listeners *listeners);
 
 // Closes this process's copies and forgets the key, for a child that has no use for them.

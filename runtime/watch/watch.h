@@ -1,7 +1,8 @@
 // The first process: it holds the sockets, and keeps a front and an engine alive.
 #pragma once
 
-#include "runtime/base/settings.h"
+#include "runtime/watch/errand.h"
 
 // Returns true once a signal has stopped the service, and false if it could not start.
-bool watch_run(const struct settings *settings, struct error *error);
+bool watch_run(const struct settings *settings, const struct errand errands[static ERRAND_COUNT],
+               struct error *error);

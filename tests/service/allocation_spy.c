@@ -5,7 +5,7 @@
 //     driver PROCESS                 once, at the first that is put down to the driver
 //     allocation PROCESS CALLER...   the files of the calling frames, innermost first
 //
-// Watch is ready from its first fork. A child is ready from its first send, which tells watch so.
+// Watch is ready from its first fork. A child is ready from the report that tells watch so.
 // With $SPY_EARLY, every process counts as ready from its birth.
 #include <dlfcn.h>
 #include <errno.h>
@@ -111,7 +111,8 @@ __attribute__((constructor)) static void begin(void)
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved
 ssize_t send(int socket, const void *bytes, size_t size, int flags)
 {
-    become_ready();
+    if (size >= sizeof(int) && *(const int *)bytes == 0) // REPORT_READY
+        become_ready();
     return sendto(socket, bytes, size, flags, NULL, 0);
 }
 

@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import signal
 import socket
 import subprocess
 import time
@@ -48,7 +49,7 @@ class Server:
         return self
 
     def stop(self):
-        self.process.terminate()
+        self.process.send_signal(signal.SIGINT)  # SIGTERM would wait for open streams
         return self.process.wait(30)
 
     @property

@@ -32,7 +32,8 @@ def facts(pid):
 
 def children(server):
     everyone = {int(path.name): facts(path.name) for path in Path("/proc").glob("[0-9]*")}
-    return {it[0]: pid for pid, it in everyone.items() if it and it[2] == server.process.pid}
+    named = {it[0]: pid for pid, it in everyone.items() if it and it[2] == server.process.pid}
+    return {name: named[name] for name in ("trivet-front", "trivet-engine") if name in named}
 
 
 def has_ended(pid):
@@ -77,7 +78,7 @@ def test_it_prints_the_plan_and_guards_the_socket(serve, model):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_all_three_in_mid_answer(serve, model, number):
-    server = serve(model)
+    server = serve(model, "--drain", 0)
     pids = children(server).values()
     stream = server.stream("/v1/completions", ENDLESS)
     next(stream)

@@ -19,6 +19,7 @@ static struct footprint measure(const struct executor *executor, const struct op
 
 static struct plan plan;
 static struct error error;
+static bool one_ram;
 
 static bool try_plan(uint32_t slots, uint32_t context, uint64_t host_mib, uint64_t gpu_mib)
 {
@@ -26,7 +27,7 @@ static bool try_plan(uint32_t slots, uint32_t context, uint64_t host_mib, uint64
     static const struct executor executor = {.methods = &methods, .device = "the box"};
     struct demand demand = {slots, context, 100 * PAGE_TOKENS, 512, slots, 50 * MIB, "--this"};
     return plan_make(&plan, &executor, NULL, &demand,
-                     (struct budget){host_mib * MIB, gpu_mib * MIB}, &error);
+                     (struct budget){host_mib * MIB, gpu_mib * MIB, one_ram}, &error);
 }
 
 static void the_default_context_is_the_largest_that_fits(void **state)
@@ -38,6 +39,16 @@ static void the_default_context_is_the_largest_that_fits(void **state)
     assert_int_equal(plan_total(&plan), 1500 * MIB);
     assert_true(try_plan(2, 0, 64, 1499));
     assert_int_equal(plan.capacity.pages, 29);
+}
+
+static void on_an_apu_the_service_counts_against_the_gpu(void **state)
+{
+    (void)state;
+    one_ram = true;
+    assert_true(try_plan(2, 0, 64, 1500));
+    one_ram = false;
+    assert_int_equal(plan.capacity.pages, 25);
+    assert_int_equal(plan_total(&plan), 1500 * MIB);
 }
 
 static void the_default_context_is_no_more_than_the_slots_can_use(void **state)
@@ -108,6 +119,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_default_context_is_the_largest_that_fits),
+        cmocka_unit_test(on_an_apu_the_service_counts_against_the_gpu),
         cmocka_unit_test(the_default_context_is_no_more_than_the_slots_can_use),
         cmocka_unit_test(only_a_context_that_is_asked_for_takes_all_of_the_host),
         cmocka_unit_test(a_refusal_names_the_sizes_and_the_remedy),
