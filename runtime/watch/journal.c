@@ -56,7 +56,7 @@ static void tell_of_last_run(struct watch *watch, const struct mark *last)
     if (last->state == RUN_STOPPED)
         journal_record(watch, ENTRY_EVENT, "the last run was stopped in good order");
     else if (last->boot == mark->boot)
-        journal_note(watch, ENTRY_FAULT, "the last run was killed");
+        journal_record(watch, ENTRY_FAULT, "the last run was killed");
     else
         journal_note(watch, ENTRY_FAULT, "the last boot ended %s; failed boots in a row: %u",
                      last->state == RUN_REBOOTED     ? "by our own reboot"
@@ -70,8 +70,7 @@ void journal_open(struct watch *watch, struct arena *arena)
 {
     const struct settings *settings = &watch->inheritance.settings;
     struct recorder *recorder = &watch->recorder;
-    struct error warning;
-    bool sound = recorder_open(recorder, arena, settings->state_dir, &warning);
+    recorder_open(recorder, arena, settings->state_dir, &watch->warning);
     struct mark last = recorder->mark;
     uint64_t boot = this_boot(settings->system_root);
     uint8_t failed = last.boot == boot ? LESSER(last.failed_boots, last.failed_boots_next)
@@ -81,8 +80,6 @@ void journal_open(struct watch *watch, struct arena *arena)
                                    .failed_boots_next = (uint8_t)LESSER(failed + 1, UINT8_MAX)};
     if (recorder->last)
         tell_of_last_run(watch, &last);
-    if (!sound)
-        journal_note(watch, ENTRY_FAULT, "warning: %s", warning.text);
     journal_record(watch, ENTRY_EVENT, "starting");
     watch->vitals.since = clock_seconds();
 }
@@ -103,6 +100,10 @@ static void record_vitals(struct watch *watch, double now)
 void journal_tend(struct watch *watch, double now)
 {
     const struct child *engine = &watch->children[ROLE_ENGINE];
+    if (watch->front_seen && *watch->warning.text) {
+        journal_note(watch, ENTRY_FAULT, "warning: %s", watch->warning.text);
+        *watch->warning.text = '\0';
+    }
     if (now - watch->vitals.since >= VITALS_SECONDS || engine->state != UP)
         record_vitals(watch, now);
     if (engine->state == UP && now >= watch->steady_at && watch->recorder.mark.state == RUN_LIVE) {

@@ -59,6 +59,7 @@ struct watch {
     int signals, kernel_log;
     struct keepers keepers;
     struct recorder recorder;
+    struct error warning; // of the recorder; held back, lest it bury the cause of a failed start
 
     struct child children[ROLE_COUNT];
     struct status status;

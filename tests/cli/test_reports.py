@@ -26,7 +26,7 @@ def test_a_plan_for_a_board_needs_no_gpu(cli, model):
     plan = cli.report("plan", model, "--board", "bc250", env={"VK_DRIVER_FILES": "/nowhere"})
     assert "BC-250" in plan["device"]
     assert plan["available_bytes"] == 13 << 30
-    assert plan["total_bytes"] == sum(plan[part] for part in PARTS)
+    assert plan["total_bytes"] == sum(plan[part] for part in PARTS) + plan["service_bytes"]
     assert "bc250" in cli.refusal(1, "plan", model, "--board", "bc251")
 
 
