@@ -1,26 +1,11 @@
-#include "kernels/format.h"
+// The floating-point and ternary formats, and the list of all.
+#include "kernels/format_blocks.h"
 
-#include <immintrin.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 enum { Q8_VALUES = 32, Q8_BYTES = 34, ZERO_CODES = 0x55 };
-
-static uint16_t load_u16(const uint8_t *bytes)
-{
-    return (uint16_t)(bytes[0] | bytes[1] << 8);
-}
-
-static __m128i load_8_bytes(const uint8_t *bytes)
-{
-    return _mm_loadl_epi64((const void *)bytes);
-}
-
-static __m128i load_16_bytes(const uint8_t *bytes)
-{
-    return _mm_loadu_si128((const void *)bytes);
-}
 
 // The CPU decodes as it multiplies, so these must be quick. `count` is in values, a multiple of 8.
 
@@ -207,12 +192,20 @@ static const struct format formats[] = {
     {FORMAT_PTQ1_0, "PTQ1_0", 128, 28, 128, .read_trits = read_ptq1_0},
 };
 
+const struct format *format_at(size_t index)
+{
+    if (index < COUNT_OF(formats))
+        return &formats[index];
+    index -= COUNT_OF(formats);
+    return index < block_format_count ? &block_formats[index] : NULL;
+}
+
 const struct format *format_find(uint32_t id)
 {
-    for (size_t i = 0; i < COUNT_OF(formats); i++)
-        if (formats[i].id == id)
-            return &formats[i];
-    return NULL;
+    const struct format *format = format_at(0);
+    for (size_t i = 1; format && format->id != id; i++)
+        format = format_at(i);
+    return format;
 }
 
 // `count` is 64 or 128.

@@ -1,5 +1,5 @@
-// The ways in which a file stores weights. Adding one takes a row in format.c's table and a block
-// decoder in C and in GLSL (shaders/formats.glsl).
+// The ways in which a file stores weights. Adding one takes a table row and a block decoder in C
+// (format_blocks.c) and in GLSL (shaders/formats.glsl).
 #pragma once
 
 #include "runtime/base/common.h"
@@ -44,6 +44,15 @@ struct trit_block {
     uint16_t scales[2]; // f16
 };
 
+enum { LEVEL_RUN = 256, LEVEL_GROUP = 16 };
+
+// 256 weights of any format of small integers. Weight e is
+// levels[e] * scales[e / LEVEL_GROUP] + offsets[e / LEVEL_GROUP].
+struct level_run {
+    _Alignas(64) int8_t levels[LEVEL_RUN];
+    float scales[LEVEL_RUN / LEVEL_GROUP], offsets[LEVEL_RUN / LEVEL_GROUP];
+};
+
 // The values that a format's indices stand for: `width` for each entry. The IQ2 and IQ3 ones are
 // magnitudes, and MXFP4's are doubled.
 struct codebook {
@@ -64,6 +73,8 @@ struct format {
     void (*read_trits)(struct trit_block *block, const uint8_t *row, uint32_t inputs,
                        uint32_t index);
     const struct codebook *codebook; // NULL if it has none
+    // May be set beside `decode`. It leaves the rest of the last run as it was.
+    void (*read_levels)(struct level_run *runs, const uint8_t *blocks, size_t count);
 };
 
 // y[n] = sum over k of W[n][k] * x[k], as the file stores it: row after row.
@@ -77,6 +88,8 @@ struct matrix {
 
 // NULL for a type that we cannot read.
 const struct format *format_find(uint32_t id);
+// Counts through all that we can; NULL past the last.
+const struct format *format_at(size_t index);
 
 static inline size_t matrix_row_bytes(const struct matrix *matrix)
 {
@@ -86,6 +99,13 @@ static inline size_t matrix_row_bytes(const struct matrix *matrix)
 static inline size_t matrix_bytes(const struct matrix *matrix)
 {
     return matrix_row_bytes(matrix) * matrix->outputs;
+}
+
+// For the matrix of a first expert: the same matrix of another.
+static inline struct matrix matrix_of_expert(struct matrix matrix, uint32_t expert)
+{
+    matrix.data += expert * matrix_bytes(&matrix);
+    return matrix;
 }
 
 // Writes the row's `inputs` weights.

@@ -8,6 +8,7 @@
 #include "kernels/cpu/lanes.h"
 #include "kernels/host/vectors.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -48,13 +49,15 @@ struct queries {
     float sums[PASS_COLUMNS_MAX][HEAD_SIZE_MAX];
 };
 
-// Turns a query's first `count` scores into weights, of which only `visible` are not zero.
-static void weigh(struct queries *queries, uint32_t query, uint32_t visible, uint32_t count,
-                  uint32_t size)
+// Turns a query's first `count` scores into weights, which are zero outside `begin` to `end`.
+static void weigh(struct queries *queries, uint32_t query, uint32_t begin, uint32_t end,
+                  uint32_t count, uint32_t size)
 {
     float *scores = queries->scores[query];
     count = ROUND_UP(count, 8);
-    for (uint32_t i = visible; i < count; i++)
+    for (uint32_t i = 0; i < LESSER(begin, count); i++)
+        scores[i] = -INFINITY;
+    for (uint32_t i = end; i < count; i++)
         scores[i] = -INFINITY;
     __m256 tops = _mm256_set1_ps(queries->tops[query]), totals = _mm256_setzero_ps();
     for (uint32_t i = 0; i < count; i += 8)
@@ -85,7 +88,9 @@ static void attend_page(const struct host *host, struct queries *queries, const 
                       queries->count);
     for (uint32_t query = 0; query < queries->count; query++) {
         uint32_t end = queries->positions[query] + 1;
-        weigh(queries, query, end > start ? end - start : 0, count, size);
+        uint32_t begin = host_first_visible(host, queries->positions[query]);
+        weigh(queries, query, GREATER(begin, start) - start, GREATER(end, start) - start, count,
+              size);
     }
     // A narrow last strip fills its spare lanes from its neighbours; they land past `size`.
     for (size_t at = 0; at < size; at += strip)
@@ -119,21 +124,24 @@ static void attend_pass(void *context, uint32_t item, uint32_t worker)
         pass -= run_passes(job, run);
 
     uint32_t size = host->op->attention.head_size, first = pass * job->pass_columns;
+    const float *sinks = host->op->attention.sinks;
     struct queries queries;
-    queries.last = 0;
+    queries.last = queries.positions[0] = 0;
     queries.count = LESSER(job->pass_columns, run->rows * job->group - first);
     for (uint32_t query = 0; query < queries.count; query++) {
         uint32_t row = host->first_rows[run - host->step->runs] + (first + query) / job->group;
         uint32_t head = kv_head * job->group + (first + query) % job->group;
         queries.last = queries.positions[query] = host->rows[row].position;
         queries.results[query] = host_head_result(host, row, head);
-        queries.tops[query] = -INFINITY;
-        queries.totals[query] = 0;
+        // Finite, as a query's window may miss all of the pass's first page.
+        queries.tops[query] = sinks ? sinks[head] : -FLT_MAX;
+        queries.totals[query] = sinks ? 1 : 0;
         vector_scale(queries.scaled[query], host_query(host, row, head), 1 / sqrtf((float)size),
                      size);
         memset(queries.sums[query], 0, ROUND_UP(size, TILE_ROWS_MAX) * sizeof(float));
     }
-    for (uint32_t start = 0; start <= queries.last; start += PAGE_TOKENS)
+    uint32_t first_page = host_first_visible(host, queries.positions[0]) / PAGE_TOKENS;
+    for (uint32_t start = first_page * PAGE_TOKENS; start <= queries.last; start += PAGE_TOKENS)
         attend_page(host, &queries, host_page(host, run, start, kv_head), start);
     for (uint32_t query = 0; query < queries.count; query++)
         vector_scale(queries.results[query], queries.sums[query], 1 / queries.totals[query], size);

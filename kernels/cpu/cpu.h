@@ -79,7 +79,7 @@ extern const struct cpu_loops cpu_avx2_loops, cpu_avx512_loops;
 struct tiled_matrix {
     uint8_t *tiles;
     size_t tile_bytes;
-    uint32_t tile_count;
+    uint32_t tile_count;      // of one expert; those of the others follow
     uint32_t trits_per_scale; // 128 also for a Q2_0 matrix whose scales come in equal pairs
 };
 

@@ -18,8 +18,9 @@ struct job {
     const struct cpu_loops *loops;
     const struct projection_part *parts;
     const struct tiled_matrix *tiled;
-    uint32_t tile_count, items;
-    uint32_t columns, width;
+    const struct product *product;
+    uint32_t tile_count, items; // the tiles are those of one batch
+    uint32_t width;
     uint32_t group, span; // inputs that share an activation scale, and both scales; 0 if dense
     const float *inputs;
     float *results;
@@ -39,8 +40,8 @@ static size_t panel_values(const struct host *host)
 
 void cpu_lay_out_products(struct host *host, struct cpu *cpu)
 {
-    cpu->activations = HOST_TAKE(host, work, uint8_t,
-                                 host->capacity.rows *column_bytes(host->inputs_max, PLAIN_GROUP));
+    cpu->activations =
+        HOST_TAKE(host, work, uint8_t, host->rows_max *column_bytes(host->inputs_max, PLAIN_GROUP));
     cpu->panels = HOST_TAKE(host, work, float, pool_size(host->pool) * panel_values(host));
 }
 
@@ -88,8 +89,9 @@ static void quantize_slice(void *context, uint32_t item, uint32_t worker)
 {
     (void)worker;
     const struct job *job = context;
-    uint32_t slice = item % job->loops->pass_columns, first = item - slice;
-    size_t columns = LESSER(job->loops->pass_columns, job->columns - first);
+    const struct host_batch *batch = product_batch(job->product, item);
+    uint32_t slice = (item - batch->first) % job->loops->pass_columns, first = item - slice;
+    size_t columns = LESSER(job->loops->pass_columns, batch->first + batch->rows - first);
     size_t groups = job->width / job->group;
     size_t span_bytes = columns * (sizeof(struct span_head) + job->span);
     uint32_t spans = job->group / job->span;
@@ -115,6 +117,7 @@ struct tile {
     const struct matrix *matrix;
     const uint8_t *bytes;
     uint32_t trits_per_scale, rows;
+    uint32_t first_column, columns;
     float *results;
 };
 
@@ -135,10 +138,10 @@ static void multiply_trit_tile(const struct job *job, const struct tile *tile)
         .span_chunks = job->span / TRIT_CHUNK,
         .scale_shift = (uint32_t)__builtin_ctz(tile->trits_per_scale / job->span),
     };
-    for (uint32_t first = 0; first < job->columns; first += loops->pass_columns) {
-        uint32_t columns = LESSER(loops->pass_columns, job->columns - first);
+    for (uint32_t first = 0; first < tile->columns; first += loops->pass_columns) {
+        uint32_t columns = LESSER(loops->pass_columns, tile->columns - first);
         float sums[PASS_COLUMNS_MAX][TILE_ROWS_MAX];
-        pass.activations = pass_activations(job, first);
+        pass.activations = pass_activations(job, tile->first_column + first);
         loops->trits(sums, &pass, columns);
         copy_rows(tile->results + first * job->result_stride, job->result_stride, (float *)sums,
                   TILE_ROWS_MAX, tile->rows, columns);
@@ -150,10 +153,10 @@ static void multiply_dense_tile(const struct job *job, const struct tile *tile, 
     const struct cpu_loops *loops = job->loops;
     const struct format *format = tile->matrix->format;
     bool in_place =
-        job->columns <= IN_PLACE_PASSES * loops->dense_columns && cpu_reads_in_place(tile->matrix);
+        tile->columns <= IN_PLACE_PASSES * loops->dense_columns && cpu_reads_in_place(tile->matrix);
     const uint8_t *chunk = tile->bytes;
     float(*sums)[TILE_ROWS_MAX] = (void *)(panel + (size_t)TILE_ROWS_MAX * DENSE_CHUNK);
-    memset(sums, 0, job->columns * sizeof *sums);
+    memset(sums, 0, tile->columns * sizeof *sums);
     for (uint32_t at = 0; at < job->width; at += DENSE_CHUNK) {
         uint32_t count = LESSER(DENSE_CHUNK, job->width - at);
         uint32_t row_bytes = count / format->block_values * format->block_bytes;
@@ -161,26 +164,28 @@ static void multiply_dense_tile(const struct job *job, const struct tile *tile, 
                                   .count = count,
                                   .row_bytes = in_place ? row_bytes : count * sizeof *panel,
                                   .input_stride = job->width};
-        for (uint32_t first = 0; first < job->columns; first += loops->dense_columns) {
-            pass.inputs = job->inputs + (size_t)first * job->width + at;
+        for (uint32_t first = 0; first < tile->columns; first += loops->dense_columns) {
+            pass.inputs = job->inputs + (size_t)(tile->first_column + first) * job->width + at;
             for (size_t row = 0; row < tile->rows; row += DENSE_ROWS) {
                 if (!in_place && first == 0)
                     format->decode(panel + row * count, chunk + row * row_bytes,
                                    (size_t)DENSE_ROWS * count);
                 pass.weights = (in_place ? chunk : (uint8_t *)panel) + row * pass.row_bytes;
                 pass.sums = &sums[first][row];
-                loops->dense(&pass, LESSER(loops->dense_columns, job->columns - first));
+                loops->dense(&pass, LESSER(loops->dense_columns, tile->columns - first));
             }
         }
         chunk += (size_t)loops->tile_rows * row_bytes;
     }
     copy_rows(tile->results, job->result_stride, (float *)sums, TILE_ROWS_MAX, tile->rows,
-              job->columns);
+              tile->columns);
 }
 
 static struct tile find_tile(const struct job *job, size_t index)
 {
-    float *results = job->results;
+    const struct host_batch *batch = &job->product->batches[index / job->tile_count];
+    index %= job->tile_count;
+    float *results = job->results + batch->first * job->result_stride;
     uint32_t part = 0;
     for (; index >= job->tiled[part].tile_count; part++) {
         index -= job->tiled[part].tile_count;
@@ -189,15 +194,22 @@ static struct tile find_tile(const struct job *job, size_t index)
     const struct matrix *matrix = &job->parts[part].matrix;
     const struct tiled_matrix *tiled = &job->tiled[part];
     uint32_t first = (uint32_t)index * job->loops->tile_rows;
-    return (struct tile){matrix, tiled->tiles + index * tiled->tile_bytes, tiled->trits_per_scale,
-                         LESSER(job->loops->tile_rows, matrix->outputs - first), results + first};
+    index += (size_t)batch->expert * tiled->tile_count;
+    return (struct tile){.matrix = matrix,
+                         .bytes = tiled->tiles + index * tiled->tile_bytes,
+                         .trits_per_scale = tiled->trits_per_scale,
+                         .rows = LESSER(job->loops->tile_rows, matrix->outputs - first),
+                         .first_column = batch->first,
+                         .columns = batch->rows,
+                         .results = results + first};
 }
 
 // An item is a run of tiles, so that each thread reads long stretches of memory.
 static void multiply_tiles(void *context, uint32_t item, uint32_t worker)
 {
     const struct job *job = context;
-    size_t tiles = job->tile_count, end = tiles * (item + 1) / job->items;
+    size_t tiles = (size_t)job->tile_count * job->product->batch_count;
+    size_t end = tiles * (item + 1) / job->items;
     for (size_t index = tiles * item / job->items; index < end; index++) {
         struct tile tile = find_tile(job, index);
         if (job->span)
@@ -219,7 +231,7 @@ void cpu_multiply(struct host *host, const struct product *product)
             .loops = cpu_loops(host),
             .parts = &projection->parts[part],
             .tiled = &cpu->matrices[product->number][part],
-            .columns = product->rows,
+            .product = product,
             .width = projection->inputs,
             .group = rotated && projection->rotation.block >= TRIT_BLOCK ? TRIT_BLOCK : PLAIN_GROUP,
             .inputs = rotated ? product->rotated : product->plain,
@@ -235,8 +247,9 @@ void cpu_multiply(struct host *host, const struct product *product)
             results += job.parts[i].matrix.outputs;
         }
         if (job.span)
-            pool_run(host->pool, quantize_slice, &job, job.columns);
-        job.items = LESSER(job.tile_count, pool_size(host->pool) * ITEMS_PER_WORKER);
+            pool_run(host->pool, quantize_slice, &job, product->rows);
+        job.items =
+            LESSER(job.tile_count * product->batch_count, pool_size(host->pool) * ITEMS_PER_WORKER);
         pool_run(host->pool, multiply_tiles, &job, job.items);
     }
 }

@@ -26,12 +26,12 @@ static struct tiled_matrix size_tiles(const struct matrix *matrix, uint32_t tile
 static size_t all_tile_bytes(const struct host *host)
 {
     size_t bytes = 0;
-    for (uint32_t number = 0; number < 2 * host->ops->count; number++) {
+    for (uint32_t number = 0; number < PRODUCT_ROLES * host->ops->count; number++) {
         const struct projection *projection = host_projection(host->ops, number);
         for (uint32_t i = 0; i < projection->part_count; i++) {
             struct tiled_matrix tiled =
                 size_tiles(&projection->parts[i].matrix, cpu_loops(host)->tile_rows);
-            bytes += tiled.tile_bytes * tiled.tile_count;
+            bytes += tiled.tile_bytes * tiled.tile_count * host_copies(host->ops, number);
         }
     }
     return bytes;
@@ -39,15 +39,15 @@ static size_t all_tile_bytes(const struct host *host)
 
 void cpu_lay_out_weights(struct host *host, struct cpu *cpu)
 {
-    cpu->matrices =
-        host_take(host, &host->footprint.work, (size_t)2 * host->ops->count, sizeof *cpu->matrices);
+    cpu->matrices = host_take(host, &host->footprint.work, (size_t)PRODUCT_ROLES * host->ops->count,
+                              sizeof *cpu->matrices);
     cpu->weights = HOST_TAKE(host, weights, uint8_t, all_tile_bytes(host));
 }
 
 struct copy {
     const struct matrix *matrix;
     const struct tiled_matrix *tiled;
-    uint32_t tile_rows, first_tile;
+    uint32_t tile_rows, first_tile, all_tiles;
     atomic_bool scales_differ; // within some block
 };
 
@@ -84,15 +84,22 @@ static void copy_dense_row(const struct copy *copy, uint8_t *tile, size_t place,
     }
 }
 
+// Tiles and rows are both counted on through the experts.
+static uint32_t first_row_of(const struct copy *copy, uint32_t tile)
+{
+    uint32_t tiles = copy->tiled->tile_count;
+    return tile / tiles * copy->matrix->outputs + tile % tiles * copy->tile_rows;
+}
+
 // Rows past the matrix's last stay zero, and their results are dropped.
 static void copy_tile(void *context, uint32_t item, uint32_t worker)
 {
     (void)worker;
     struct copy *copy = context;
     const struct matrix *matrix = copy->matrix;
-    size_t index = copy->first_tile + item, first = index * copy->tile_rows;
+    uint32_t index = copy->first_tile + item, first = first_row_of(copy, index);
     uint8_t *tile = copy->tiled->tiles + index * copy->tiled->tile_bytes;
-    for (size_t place = 0; place < LESSER(copy->tile_rows, matrix->outputs - first); place++) {
+    for (size_t place = 0; place < first_row_of(copy, index + 1) - first; place++) {
         const uint8_t *row = matrix->data + (first + place) * matrix_row_bytes(matrix);
         if (matrix->format->read_trits)
             copy_trit_row(copy, tile, place, row);
@@ -106,7 +113,7 @@ static void copy_tile(void *context, uint32_t item, uint32_t worker)
 static void drop_repeated_scales(const struct copy *copy, struct tiled_matrix *tiled)
 {
     size_t line = copy->tile_rows * sizeof(uint16_t);
-    for (size_t index = 0; index < tiled->tile_count; index++) {
+    for (size_t index = 0; index < copy->all_tiles; index++) {
         uint8_t *scales = tiled->tiles + index * tiled->tile_bytes +
                           cpu_code_bytes(copy->matrix, copy->tile_rows);
         for (size_t block = 1; block < DIVIDE_UP(copy->matrix->inputs, TRIT_BLOCK); block++)
@@ -115,16 +122,17 @@ static void drop_repeated_scales(const struct copy *copy, struct tiled_matrix *t
     tiled->trits_per_scale = TRIT_BLOCK;
 }
 
-static void copy_matrix(const struct host *host, const struct matrix *matrix,
+static void copy_matrix(const struct host *host, const struct matrix *matrix, uint32_t copies,
                         struct tiled_matrix *tiled, struct progress *progress)
 {
-    struct copy copy = {matrix, tiled, .tile_rows = cpu_loops(host)->tile_rows};
+    struct copy copy = {matrix, tiled, .tile_rows = cpu_loops(host)->tile_rows,
+                        .all_tiles = copies * tiled->tile_count};
     uint32_t window = (uint32_t)DIVIDE_UP(WINDOW_BYTES, tiled->tile_bytes);
-    for (; copy.first_tile < tiled->tile_count; copy.first_tile += window) {
-        uint32_t tiles = LESSER(window, tiled->tile_count - copy.first_tile);
+    for (; copy.first_tile < copy.all_tiles; copy.first_tile += window) {
+        uint32_t tiles = LESSER(window, copy.all_tiles - copy.first_tile);
         pool_run(host->pool, copy_tile, &copy, tiles);
-        uint32_t first = copy.first_tile * copy.tile_rows;
-        matrix_release_rows(matrix, first, LESSER(tiles * copy.tile_rows, matrix->outputs - first));
+        uint32_t first = first_row_of(&copy, copy.first_tile);
+        matrix_release_rows(matrix, first, first_row_of(&copy, copy.first_tile + tiles) - first);
         progress_advance(progress, tiles * tiled->tile_bytes);
     }
     if (tiled->trits_per_scale == TRIT_BLOCK / 2 && !copy.scales_differ)
@@ -139,14 +147,15 @@ void cpu_load_weights(struct host *host)
     madvise(next - into_page, into_page + bytes, MADV_HUGEPAGE);
 
     struct progress progress = progress_begin("loading weights", bytes);
-    for (uint32_t number = 0; number < 2 * host->ops->count; number++) {
+    for (uint32_t number = 0; number < PRODUCT_ROLES * host->ops->count; number++) {
         const struct projection *projection = host_projection(host->ops, number);
         for (uint32_t i = 0; i < projection->part_count; i++) {
             struct tiled_matrix *tiled = &cpu->matrices[number][i];
             *tiled = size_tiles(&projection->parts[i].matrix, cpu_loops(host)->tile_rows);
             tiled->tiles = next;
-            next += tiled->tile_bytes * tiled->tile_count;
-            copy_matrix(host, &projection->parts[i].matrix, tiled, &progress);
+            uint32_t copies = host_copies(host->ops, number);
+            next += tiled->tile_bytes * tiled->tile_count * copies;
+            copy_matrix(host, &projection->parts[i].matrix, copies, tiled, &progress);
         }
     }
 }

@@ -15,6 +15,12 @@ void host_lay_out_attention(struct host *host, const struct op *op, uint32_t op_
     host->cache = host_take(host, &host->footprint.kv, pages, page_bytes(host, &op->attention));
 }
 
+uint32_t host_first_visible(const struct host *host, uint32_t position)
+{
+    uint32_t window = host->op->attention.window;
+    return window && position >= window ? position - window + 1 : 0;
+}
+
 void *host_page(const struct host *host, const struct run *run, uint32_t position, uint32_t kv_head)
 {
     const struct attention *attention = &host->op->attention;
@@ -45,7 +51,7 @@ static void norm_and_turn(const struct host *host, float *head, const float *nor
                           const struct turns *turns)
 {
     const struct rope *rope = &host->op->attention.rope;
-    if (norm)
+    if (norm && !host->op->attention.whole_norm)
         host_normalize(host, head, head, norm, host->op->attention.head_size);
     size_t stride = rope->adjacent ? 2 : 1, apart = rope->adjacent ? 1 : rope->pairs;
     for (size_t i = 0; i < rope->pairs; i++) {
@@ -67,11 +73,14 @@ static void place_row(void *context, uint32_t row, uint32_t worker)
         turns.cosines[i] = cosf(angle) * attention->rope.magnitude;
         turns.sines[i] = sinf(angle) * attention->rope.magnitude;
     }
+    uint32_t size = attention->head_size;
+    float *query = host_query(host, row, 0), *key = query + attention_query_values(attention);
+    if (attention->whole_norm) {
+        host_normalize(host, query, query, attention->query_norm, attention->heads * size);
+        host_normalize(host, key, key, attention->key_norm, attention->kv_heads * size);
+    }
     for (uint32_t head = 0; head < attention->heads; head++)
         norm_and_turn(host, host_query(host, row, head), attention->query_norm, &turns);
-
-    uint32_t size = attention->head_size;
-    float *key = host_query(host, row, 0) + attention_query_values(attention);
     for (uint32_t head = 0; head < attention->kv_heads; head++, key += size) {
         norm_and_turn(host, key, attention->key_norm, &turns);
         host->kernels->store(host, host_page(host, at.run, at.position, head),

@@ -101,8 +101,10 @@ static void gather_inputs(const struct host *host, struct delta_inputs *inputs,
                           const struct tape *tape, uint32_t index, uint32_t head)
 {
     const struct delta_net *net = &host->op->delta_net;
-    convolve(host, inputs->query, tape, index, head % net->key_heads);
-    convolve(host, inputs->key, tape, index, net->key_heads + head % net->key_heads);
+    uint32_t key_head =
+        net->neighbours_share ? head / (net->value_heads / net->key_heads) : head % net->key_heads;
+    convolve(host, inputs->query, tape, index, key_head);
+    convolve(host, inputs->key, tape, index, net->key_heads + key_head);
     convolve(host, inputs->value, tape, index, 2 * net->key_heads + head);
     set_length(host, inputs->query, net->head_size, 1 / sqrtf((float)net->head_size));
     set_length(host, inputs->key, net->head_size, 1);

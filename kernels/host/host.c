@@ -16,10 +16,49 @@ void *host_take(struct host *host, uint64_t *account, uint64_t count, size_t siz
 const struct projection *host_projection(const struct op_list *ops, uint32_t number)
 {
     static const struct projection none;
-    const struct op *op = &ops->ops[number / 2];
-    if (op->kind == OP_EMBED)
+    const struct op *op = &ops->ops[number / PRODUCT_ROLES];
+    enum product_role role = number % PRODUCT_ROLES;
+    if (role == PRODUCT_IN || role == PRODUCT_OUT)
+        return op->kind == OP_EMBED ? &none : role == PRODUCT_IN ? &op->in : &op->out;
+    if (op->kind != OP_EXPERTS)
         return &none;
-    return number % 2 ? &op->out : &op->in;
+    return role == PRODUCT_GATE_UP ? &op->experts.gate_up : &op->experts.down;
+}
+
+// NULL for a product that is not routed.
+static const struct experts *experts_of(const struct op_list *ops, uint32_t number)
+{
+    const struct op *op = &ops->ops[number / PRODUCT_ROLES];
+    bool routed = op->kind == OP_EXPERTS && number % PRODUCT_ROLES >= PRODUCT_GATE_UP;
+    return routed ? &op->experts : NULL;
+}
+
+uint32_t host_copies(const struct op_list *ops, uint32_t number)
+{
+    const struct experts *experts = experts_of(ops, number);
+    return experts ? experts->count : 1;
+}
+
+static void lay_out_vectors(struct host *host)
+{
+    const struct op_list *ops = host->ops;
+    host->inputs_max = ops->width;
+    host->rows_max = host->capacity.rows;
+    uint64_t stream = (uint64_t)host->capacity.rows * ops->width, inputs = stream, outputs = stream;
+    // The head, which is last, writes the logits instead.
+    for (uint32_t number = 0; number < PRODUCT_ROLES * (ops->count - 1); number++) {
+        const struct projection *projection = host_projection(ops, number);
+        const struct experts *experts = experts_of(ops, number);
+        uint32_t rows = host->capacity.rows * (experts ? experts->used : 1);
+        host->inputs_max = GREATER(host->inputs_max, projection->inputs);
+        host->rows_max = GREATER(host->rows_max, rows);
+        inputs = GREATER(inputs, (uint64_t)rows * projection->inputs);
+        outputs = GREATER(outputs, (uint64_t)rows * projection->outputs);
+    }
+    host->stream = HOST_TAKE(host, work, float, stream);
+    host->input = HOST_TAKE(host, work, float, inputs);
+    host->rotated = HOST_TAKE(host, work, float, inputs);
+    host->projected = HOST_TAKE(host, work, float, outputs);
 }
 
 static void lay_out_mixers(struct host *host, enum op_kind kind,
@@ -43,22 +82,14 @@ static void lay_out(struct host *host, const struct op_list *ops, const struct c
     host->ops = ops;
     host->capacity = *capacity;
     host->footprint = (struct footprint){0};
-    host->inputs_max = ops->width;
-    uint32_t outputs_max = ops->width;
-    for (const struct op *op = ops->ops + 1; op->kind != OP_HEAD; op++) {
-        host->inputs_max = GREATER(host->inputs_max, op->out.inputs);
-        outputs_max = GREATER(outputs_max, op->in.outputs);
-    }
-    uint64_t rows = capacity->rows, workers = pool_size(host->pool);
-    host->rows = HOST_TAKE(host, work, struct host_row, rows);
-    host->stream = HOST_TAKE(host, work, float, rows * ops->width);
-    host->input = HOST_TAKE(host, work, float, rows * host->inputs_max);
-    host->rotated = HOST_TAKE(host, work, float, rows * host->inputs_max);
-    host->projected = HOST_TAKE(host, work, float, rows *outputs_max);
+    lay_out_vectors(host);
+    uint64_t workers = pool_size(host->pool);
+    host->rows = HOST_TAKE(host, work, struct host_row, capacity->rows);
     host->logits = HOST_TAKE(host, work, float, (uint64_t)capacity->outputs * ops->vocabulary);
     host->candidates = HOST_TAKE(host, work, struct candidate, workers * ops->vocabulary);
     lay_out_mixers(host, OP_ATTENTION, host_lay_out_attention);
     lay_out_mixers(host, OP_DELTA_NET, host_lay_out_delta_net);
+    lay_out_mixers(host, OP_EXPERTS, host_lay_out_experts);
     host->kernels->lay_out(host);
 }
 

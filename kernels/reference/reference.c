@@ -50,14 +50,17 @@ struct multiplication {
 static void multiply_rows(void *context, uint32_t item, uint32_t worker)
 {
     const struct multiplication *job = context;
-    const struct matrix *matrix = job->matrix;
+    uint32_t slices = DIVIDE_UP(job->matrix->outputs, ROWS_PER_ITEM);
+    struct host_batch batch = job->product->batches[item / slices];
+    struct matrix matrix = matrix_of_expert(*job->matrix, batch.expert);
     float *weights = (float *)job->host->own + (size_t)worker * job->host->inputs_max;
-    uint32_t end = LESSER((item + 1) * ROWS_PER_ITEM, matrix->outputs);
-    for (uint32_t output = item * ROWS_PER_ITEM; output < end; output++) {
-        matrix_decode_row(weights, matrix, output);
-        for (size_t row = 0; row < job->product->rows; row++)
+    uint32_t first = item % slices * ROWS_PER_ITEM;
+    for (uint32_t output = first; output < LESSER(first + ROWS_PER_ITEM, matrix.outputs);
+         output++) {
+        matrix_decode_row(weights, &matrix, output);
+        for (size_t row = batch.first; row < batch.first + batch.rows; row++)
             job->results[row * job->product->projection->outputs + output] =
-                dot(weights, job->inputs + row * matrix->inputs, matrix->inputs);
+                dot(weights, job->inputs + row * matrix.inputs, matrix.inputs);
     }
 }
 
@@ -68,7 +71,8 @@ static void multiply(struct host *host, const struct product *product)
         const struct projection_part *part = &product->projection->parts[i];
         job.matrix = &part->matrix;
         job.inputs = part->rotated ? product->rotated : product->plain;
-        pool_run(host->pool, multiply_rows, &job, DIVIDE_UP(part->matrix.outputs, ROWS_PER_ITEM));
+        pool_run(host->pool, multiply_rows, &job,
+                 product->batch_count * DIVIDE_UP(part->matrix.outputs, ROWS_PER_ITEM));
         job.results += part->matrix.outputs;
     }
 }
@@ -98,8 +102,10 @@ static void attend_head(void *context, uint32_t item, uint32_t worker)
     struct host_row at = host->rows[row];
 
     // The softmax is kept relative to the largest score so far.
-    double top = -INFINITY, total = 0, sums[HEAD_SIZE_MAX] = {0};
-    for (uint32_t position = 0; position <= at.position; position++) {
+    double top = attention->sinks ? attention->sinks[head] : -INFINITY;
+    double total = attention->sinks ? 1 : 0, sums[HEAD_SIZE_MAX] = {0};
+    for (uint32_t position = host_first_visible(host, at.position); position <= at.position;
+         position++) {
         const float *key = page_entry(host_page(host, at.run, position, kv_head), position, size);
         const float *value = key + size;
         double score = dot(query, key, size) / sqrt(size), new_top = GREATER(top, score);
@@ -137,10 +143,11 @@ static void lay_out(struct host *host)
 {
     host->own = HOST_TAKE(host, work, float, (uint64_t)pool_size(host->pool) * host->inputs_max);
     // The weights are not copied, but every step reads them all, so they need the room.
-    for (uint32_t number = 0; number < 2 * host->ops->count; number++) {
+    for (uint32_t number = 0; number < PRODUCT_ROLES * host->ops->count; number++) {
         const struct projection *projection = host_projection(host->ops, number);
         for (uint32_t i = 0; i < projection->part_count; i++)
-            host->footprint.weights += matrix_bytes(&projection->parts[i].matrix);
+            host->footprint.weights +=
+                host_copies(host->ops, number) * matrix_bytes(&projection->parts[i].matrix);
     }
 }
 

@@ -73,6 +73,9 @@ const struct gguf_tensor *gguf_find_tensor(const struct gguf *gguf, const char *
 // that may be absent. Any integer type serves as an integer, and any number as a float.
 bool gguf_get_u32(const struct gguf *gguf, const char *key, uint32_t *number, struct error *error);
 bool gguf_get_float(const struct gguf *gguf, const char *key, float *number, struct error *error);
+// The first `count` of an array of numbers or booleans.
+bool gguf_get_floats(const struct gguf *gguf, const char *key, float *numbers, uint32_t count,
+                     struct error *error);
 bool gguf_get_bool(const struct gguf *gguf, const char *key, bool *truth, struct error *error);
 bool gguf_get_string(const struct gguf *gguf, const char *key, struct gguf_string *string,
                      struct error *error);

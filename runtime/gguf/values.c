@@ -48,11 +48,10 @@ bool gguf_get_u32(const struct gguf *gguf, const char *key, uint32_t *number, st
     return true;
 }
 
-bool gguf_get_float(const struct gguf *gguf, const char *key, float *number, struct error *error)
+static bool float_at(struct gguf_value value, uint32_t index, float *number, const char *key,
+                     struct error *error)
 {
-    struct gguf_value value;
-    if (!get(gguf, key, &value, NUMBERS, false, "one number", error))
-        return false;
+    value.data += (size_t)index * gguf_type_bytes(value.type);
     float narrow;
     double wide;
     if (value.type == GGUF_F32) {
@@ -66,6 +65,27 @@ bool gguf_get_float(const struct gguf *gguf, const char *key, float *number, str
     if (!(fabs(wide) <= FLT_MAX))
         return FAIL(error, "key %s is not a finite number" GGUF_REMEDY, key);
     *number = (float)wide;
+    return true;
+}
+
+bool gguf_get_float(const struct gguf *gguf, const char *key, float *number, struct error *error)
+{
+    struct gguf_value value;
+    return get(gguf, key, &value, NUMBERS, false, "one number", error) &&
+           float_at(value, 0, number, key, error);
+}
+
+bool gguf_get_floats(const struct gguf *gguf, const char *key, float *numbers, uint32_t count,
+                     struct error *error)
+{
+    struct gguf_value array;
+    if (!get(gguf, key, &array, NUMBERS | BOOLEANS, true, "an array of numbers", error))
+        return false;
+    if (array.count < count)
+        return FAIL(error, "key %s has fewer than %u entries" GGUF_REMEDY, key, count);
+    for (uint32_t i = 0; i < count; i++)
+        if (!float_at(array, i, &numbers[i], key, error))
+            return false;
     return true;
 }
 

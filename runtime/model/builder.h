@@ -63,6 +63,12 @@ float key_positive(struct builder *builder, const char *key, float fallback);
 // 0 where the key is absent.
 float key_number(struct builder *builder, const char *key);
 
+// A list with an entry for each layer. False where the key is absent or wrong.
+bool key_layers(struct builder *builder, const char *key, uint32_t layers, float *entries);
+
+// Adds a name to a list for a message.
+void list_name(char *list, size_t size, const char *name);
+
 // Tensors, less the scope.
 
 void tensors_begin(struct builder *builder);
@@ -73,6 +79,15 @@ const float *tensor_values(struct builder *builder, const char *name, uint32_t i
 // Adds a matrix to a projection whose `inputs` is set.
 void tensor_add_part(struct builder *builder, struct projection *projection, const char *name,
                      uint32_t outputs);
+// The same for the matrices of `experts` experts in one tensor.
+void tensor_add_experts(struct builder *builder, struct projection *projection, const char *name,
+                        uint32_t outputs, uint32_t experts);
+// Adds two matrices whose rows take turns in the tensor, `run` at a time. The one that has the
+// first turn comes second.
+void tensor_add_interleaved(struct builder *builder, struct projection *projection,
+                            const char *name, uint32_t outputs, uint32_t run);
+// Gives each part of the projection the bias that is named after its matrix.
+void tensor_add_biases(struct builder *builder, struct projection *projection, uint32_t experts);
 void tensors_skip_scope(struct builder *builder);
 // Refuses a model with tensors that nothing read: it would run, and be wrong.
 void tensors_end(struct builder *builder);

@@ -1,6 +1,7 @@
 #include "runtime/model/builder.h"
 
 #include <stdio.h>
+#include <string.h>
 
 struct key_name key_name(const struct builder *builder, const char *key)
 {
@@ -42,4 +43,18 @@ float key_positive(struct builder *builder, const char *key, float fallback)
         REFUSE(builder, "key %s is missing or not above 0" GGUF_REMEDY,
                key_name(builder, key).text);
     return builder->failed ? 1 : number;
+}
+
+bool key_layers(struct builder *builder, const char *key, uint32_t layers, float *entries)
+{
+    struct key_name name = key_name(builder, key);
+    return key_exists(builder, key) &&
+           ATTEMPT(builder,
+                   gguf_get_floats(builder->gguf, name.text, entries, layers, builder->error));
+}
+
+void list_name(char *list, size_t size, const char *name)
+{
+    size_t length = strlen(list);
+    snprintf(list + length, size - length, "%s%s", length ? ", " : "", name);
 }

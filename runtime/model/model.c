@@ -1,152 +1,9 @@
-// The architectures: one frame of mixers and feed-forwards, with a few options.
-#include "runtime/model/builder.h"
+// Turns a model's tensors into ops.
+#include "runtime/model/shape.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-
-struct architecture {
-    const char *name;
-    const char *feed_forward_norm;
-    bool head_norms, adjacent_rope, gated_attention, delta_nets;
-};
-
-static const struct architecture architectures[] = {
-    {"llama", "ffn_norm.weight", .adjacent_rope = true},
-    {"qwen3", "ffn_norm.weight", .head_norms = true},
-    {"qwen35", "post_attention_norm.weight", .head_norms = true, .gated_attention = true,
-     .delta_nets = true},
-};
-
-// What the keys say. The mixers' numbers rise as the ops are made.
-struct shape {
-    const struct architecture *architecture;
-    uint32_t width, middle, layers, draft_layers;
-    bool recurrent[LAYERS_MAX];
-    struct attention attention;
-    struct delta_net delta_net;
-};
-
-static const struct architecture *find_architecture(const struct gguf *gguf, struct error *error)
-{
-    struct gguf_string name;
-    if (!gguf_get_string(gguf, "general.architecture", &name, error))
-        return NULL;
-    for (size_t i = 0; i < COUNT_OF(architectures); i++)
-        if (gguf_string_is(name, architectures[i].name))
-            return &architectures[i];
-    error_set(error,
-              "key general.architecture is \"%.*s\", which is not supported; "
-              "use a qwen35, qwen3 or llama model",
-              GGUF_SHOWN(name));
-    return NULL;
-}
-
-// Keys that would change the arithmetic in ways that no op offers.
-static void refuse_missing_features(struct builder *builder, uint32_t context_length)
-{
-    static const struct {
-        const char *key;
-        float harmless; // besides 0
-    } features[] = {
-        {"expert_count", 0},
-        {"embedding_scale", 1},
-        {"residual_scale", 1},
-        {"logit_scale", 1},
-        {"attn_logit_softcapping", 0},
-        {"final_logit_softcapping", 0},
-        {"attention.scale", 0},
-        {"attention.clamp_kqv", 0},
-        {"attention.max_alibi_bias", 0},
-        {"attention.temperature_scale", 0},
-        {"rope.scale_linear", 1},
-        {"rope.scaling.yarn_attn_factor", 1},
-        {"rope.scaling.yarn_ext_factor", 1},
-        {"rope.scaling.yarn_log_multiplier", 0},
-    };
-    const char *found = NULL;
-    for (size_t i = 0; i < COUNT_OF(features) && !found; i++) {
-        float value = key_number(builder, features[i].key);
-        if (value != 0 && value != features[i].harmless)
-            found = features[i].key;
-    }
-    float window = key_number(builder, "attention.sliding_window");
-    if (window > 0 && window < (float)context_length)
-        found = "attention.sliding_window";
-    const struct gguf_value *causal =
-        gguf_find(builder->gguf, key_name(builder, "attention.causal").text);
-    if (causal && causal->count && !causal->data[0])
-        found = "attention.causal";
-    if (found)
-        REFUSE(builder, "key %s asks for something that is not supported" USE_ANOTHER,
-               key_name(builder, found).text);
-}
-
-static void read_attention_shape(struct builder *builder, struct shape *shape,
-                                 uint32_t context_length)
-{
-    struct attention *attention = &shape->attention;
-    attention->gated = shape->architecture->gated_attention;
-    attention->heads = key_count(builder, "attention.head_count", 0, HEADS_MAX);
-    attention->kv_heads =
-        key_count(builder, "attention.head_count_kv", attention->heads, HEADS_MAX);
-    if (attention->heads % attention->kv_heads)
-        REFUSE(builder, "key %s.attention.head_count_kv does not divide head_count" GGUF_REMEDY,
-               builder->architecture);
-    uint32_t size =
-        key_count(builder, "attention.key_length", shape->width / attention->heads, HEAD_SIZE_MAX);
-    if (size % 8 || size != key_count(builder, "attention.value_length", size, HEAD_SIZE_MAX))
-        REFUSE(builder, "keys %s.attention.key_length and value_length must be one multiple of 8%s",
-               builder->architecture, USE_ANOTHER);
-    attention->head_size = size;
-    attention->rope = rope_read(builder, size, context_length);
-    attention->rope.adjacent = shape->architecture->adjacent_rope;
-}
-
-static void read_delta_net_shape(struct builder *builder, struct shape *shape)
-{
-    const char *prefix = builder->architecture;
-    struct delta_net *net = &shape->delta_net;
-    net->key_heads = key_count(builder, "ssm.group_count", 0, HEADS_MAX);
-    net->value_heads = key_count(builder, "ssm.time_step_rank", 0, HEADS_MAX);
-    net->head_size = key_count(builder, "ssm.state_size", 0, DELTA_HEAD_SIZE_MAX);
-    if (net->value_heads % net->key_heads)
-        REFUSE(builder, "key %s.ssm.group_count does not divide time_step_rank" GGUF_REMEDY,
-               prefix);
-    if (net->head_size < 32 || __builtin_popcount(net->head_size) != 1)
-        REFUSE(builder, "key %s.ssm.state_size is not 32, 64 or 128" USE_ANOTHER, prefix);
-    if (key_count(builder, "ssm.inner_size", 0, WIDTH_MAX) != net->value_heads * net->head_size)
-        REFUSE(builder, "key %s.ssm.inner_size is not state_size times time_step_rank" USE_ANOTHER,
-               prefix);
-    if (key_count(builder, "ssm.conv_kernel", 0, UINT32_MAX) != CONVOLUTION_TAPS)
-        REFUSE(builder, "key %s.ssm.conv_kernel is not %u" USE_ANOTHER, prefix, CONVOLUTION_TAPS);
-
-    uint32_t interval = key_count(builder, "full_attention_interval", 4, UINT32_MAX);
-    for (uint32_t layer = 0; layer < shape->layers; layer++)
-        shape->recurrent[layer] = (layer + 1) % interval;
-    struct key_name key = key_name(builder, "attention.recurrent_layers");
-    struct gguf_value listed;
-    if (!gguf_find(builder->gguf, key.text) ||
-        !ATTEMPT(builder, gguf_get_integers(builder->gguf, key.text, &listed, builder->error)))
-        return;
-    if (listed.count < shape->layers)
-        REFUSE(builder, "key %s has fewer entries than there are layers" GGUF_REMEDY, key.text);
-    for (uint32_t layer = 0; layer < LESSER(shape->layers, listed.count); layer++)
-        shape->recurrent[layer] = gguf_integer_at(&listed, layer);
-}
-
-static void read_shape(struct builder *builder, struct shape *shape, uint32_t context_length)
-{
-    shape->width = key_count(builder, "embedding_length", 0, WIDTH_MAX);
-    shape->middle = key_count(builder, "feed_forward_length", 0, WIDTH_MAX);
-    shape->layers = key_count(builder, "block_count", 0, LAYERS_MAX);
-    if (key_number(builder, "nextn_predict_layers") != 0)
-        shape->draft_layers = key_count(builder, "nextn_predict_layers", 0, shape->layers - 1);
-    shape->layers -= shape->draft_layers;
-    read_attention_shape(builder, shape, context_length);
-    if (shape->architecture->delta_nets)
-        read_delta_net_shape(builder, shape);
-}
 
 static struct op begin_op(struct builder *builder, const struct shape *shape, enum op_kind kind,
                           const char *norm)
@@ -156,22 +13,39 @@ static struct op begin_op(struct builder *builder, const struct shape *shape, en
                        .in.inputs = shape->width};
 }
 
-static struct op attention_op(struct builder *builder, struct shape *shape)
+static struct op attention_op(struct builder *builder, struct shape *shape, uint32_t window)
 {
+    const struct architecture *architecture = shape->architecture;
     struct op op = begin_op(builder, shape, OP_ATTENTION, "attn_norm.weight");
     struct attention *attention = &op.attention;
     *attention = shape->attention;
     shape->attention.cache++;
-    uint32_t size = attention->head_size;
-    tensor_add_part(builder, &op.in, "attn_q.weight", attention_query_values(attention));
-    tensor_add_part(builder, &op.in, "attn_k.weight", attention->kv_heads * size);
-    tensor_add_part(builder, &op.in, "attn_v.weight", attention->kv_heads * size);
-    if (shape->architecture->head_norms) {
-        attention->query_norm = tensor_values(builder, "attn_q_norm.weight", size, 1);
-        attention->key_norm = tensor_values(builder, "attn_k_norm.weight", size, 1);
+    attention->window = window;
+    if (architecture->rope_in_windows_only && !window)
+        attention->rope.pairs = 0;
+    uint32_t size = attention->head_size, keys = attention->kv_heads * size;
+    uint32_t queries = attention_query_values(attention);
+    if (tensor_find(builder, "attn_qkv.weight")) {
+        tensor_add_part(builder, &op.in, "attn_qkv.weight", queries + 2 * keys);
+    } else {
+        tensor_add_part(builder, &op.in, "attn_q.weight", queries);
+        tensor_add_part(builder, &op.in, "attn_k.weight", keys);
+        tensor_add_part(builder, &op.in, "attn_v.weight", keys);
     }
+    bool whole = attention->whole_norm;
+    if (architecture->head_norms || whole) {
+        attention->query_norm =
+            tensor_values(builder, "attn_q_norm.weight", whole ? queries : size, 1);
+        attention->key_norm = tensor_values(builder, "attn_k_norm.weight", whole ? keys : size, 1);
+    }
+    if (architecture->sinks)
+        attention->sinks = tensor_values(builder, "attn_sinks.weight", attention->heads, 1);
     op.out.inputs = attention->heads * size;
     tensor_add_part(builder, &op.out, "attn_output.weight", shape->width);
+    if (architecture->biases) {
+        tensor_add_biases(builder, &op.in, 1);
+        tensor_add_biases(builder, &op.out, 1);
+    }
     return op;
 }
 
@@ -184,8 +58,12 @@ static struct op delta_net_op(struct builder *builder, struct shape *shape)
     uint32_t heads = net->value_heads, channels = delta_net_channels(net);
     tensor_add_part(builder, &op.in, "attn_qkv.weight", channels);
     tensor_add_part(builder, &op.in, "attn_gate.weight", heads * net->head_size);
-    tensor_add_part(builder, &op.in, "ssm_alpha.weight", heads);
-    tensor_add_part(builder, &op.in, "ssm_beta.weight", heads);
+    if (net->neighbours_share) {
+        tensor_add_interleaved(builder, &op.in, "ssm_ba.weight", heads, heads / net->key_heads);
+    } else {
+        tensor_add_part(builder, &op.in, "ssm_alpha.weight", heads);
+        tensor_add_part(builder, &op.in, "ssm_beta.weight", heads);
+    }
     net->convolution = tensor_values(builder, "ssm_conv1d.weight", CONVOLUTION_TAPS, channels);
     net->decay_rate = tensor_values(builder, "ssm_a", heads, 1);
     net->decay_bias = tensor_values(builder, "ssm_dt.bias", heads, 1);
@@ -199,14 +77,55 @@ static struct op delta_net_op(struct builder *builder, struct shape *shape)
     return op;
 }
 
+static const char *feed_forward_norm(const struct shape *shape)
+{
+    return shape->architecture->post_attention_norm ? "post_attention_norm.weight"
+                                                    : "ffn_norm.weight";
+}
+
 static struct op feed_forward_op(struct builder *builder, const struct shape *shape)
 {
-    struct op op =
-        begin_op(builder, shape, OP_FEED_FORWARD, shape->architecture->feed_forward_norm);
+    struct op op = begin_op(builder, shape, OP_FEED_FORWARD, feed_forward_norm(shape));
     tensor_add_part(builder, &op.in, "ffn_gate.weight", shape->middle);
     tensor_add_part(builder, &op.in, "ffn_up.weight", shape->middle);
     op.out.inputs = shape->middle;
     tensor_add_part(builder, &op.out, "ffn_down.weight", shape->width);
+    return op;
+}
+
+static struct op experts_op(struct builder *builder, const struct shape *shape, float limit)
+{
+    struct op op = begin_op(builder, shape, OP_EXPERTS, feed_forward_norm(shape));
+    struct experts *experts = &op.experts;
+    *experts = shape->experts;
+    experts->activation = limit > 0 ? shape->architecture->activation : ACTIVATION_SILU;
+    experts->limit = limit;
+    uint32_t count = experts->count, middle = shape->middle, shared = shape->shared_middle;
+    if (shared) {
+        tensor_add_part(builder, &op.in, "ffn_gate_shexp.weight", shared);
+        tensor_add_part(builder, &op.in, "ffn_up_shexp.weight", shared);
+        op.out.inputs = shared;
+        tensor_add_part(builder, &op.out, "ffn_down_shexp.weight", shape->width);
+    }
+    tensor_add_part(builder, &op.in, "ffn_gate_inp.weight", count);
+    if (shared)
+        tensor_add_part(builder, &op.in, "ffn_gate_inp_shexp.weight", 1);
+
+    experts->gate_up.inputs = shape->width;
+    const char *fused = "ffn_gate_up_exps.weight";
+    if (tensor_find(builder, fused)) {
+        tensor_add_experts(builder, &experts->gate_up, fused, 2 * middle, count);
+    } else {
+        tensor_add_experts(builder, &experts->gate_up, "ffn_gate_exps.weight", middle, count);
+        tensor_add_experts(builder, &experts->gate_up, "ffn_up_exps.weight", middle, count);
+    }
+    experts->down.inputs = middle;
+    tensor_add_experts(builder, &experts->down, "ffn_down_exps.weight", shape->width, count);
+    if (shape->architecture->biases) {
+        tensor_add_biases(builder, &op.in, 1);
+        tensor_add_biases(builder, &experts->gate_up, count);
+        tensor_add_biases(builder, &experts->down, count);
+    }
     return op;
 }
 
@@ -256,15 +175,17 @@ static void build_ops(struct builder *builder, struct shape *shape, struct op_li
             tensors_skip_scope(builder);
             continue;
         }
+        struct layer_shape own = shape->layer[layer];
         *++ops =
-            shape->recurrent[layer] ? delta_net_op(builder, shape) : attention_op(builder, shape);
-        *++ops = feed_forward_op(builder, shape);
+            own.recurrent ? delta_net_op(builder, shape) : attention_op(builder, shape, own.window);
+        *++ops = shape->experts.count ? experts_op(builder, shape, own.limit)
+                                      : feed_forward_op(builder, shape);
     }
 }
 
 static bool build(struct model *model, struct error *error)
 {
-    struct shape shape = {.architecture = find_architecture(&model->gguf, error)};
+    struct shape shape = {.architecture = architecture_find(&model->gguf, error)};
     if (!shape.architecture)
         return false;
     model->architecture = shape.architecture->name;
@@ -273,10 +194,9 @@ static bool build(struct model *model, struct error *error)
                               .arena = &model->arena,
                               .error = error};
     model->context_length = key_count(&builder, "context_length", 0, UINT32_MAX);
-    refuse_missing_features(&builder, model->context_length);
     tensors_begin(&builder);
     hadamard_read(&builder);
-    read_shape(&builder, &shape, model->context_length);
+    shape_read(&builder, &shape, model->context_length);
     build_ops(&builder, &shape, &model->ops);
     tensors_end(&builder);
     return !builder.failed;

@@ -58,16 +58,17 @@ static struct tensor_marks *marks_of(const struct builder *builder,
     return &builder->marks[tensor - builder->gguf->tensors];
 }
 
-// So that an owner can tell which download to avoid.
-static const char *foreign_type_name(uint32_t type)
+// Names the type, so that an owner can tell which download to avoid.
+static bool refuse_type(const struct gguf_tensor *tensor, struct error *error)
 {
-    static const char *const names[] = {
-        [2] = "Q4_0",    [3] = "Q4_1",     [6] = "Q5_0",   [7] = "Q5_1",    [10] = "Q2_K",
-        [11] = "Q3_K",   [12] = "Q4_K",    [13] = "Q5_K",  [14] = "Q6_K",   [16] = "IQ2_XXS",
-        [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S", [20] = "IQ4_NL", [21] = "IQ3_S",
-        [22] = "IQ2_S",  [23] = "IQ4_XS",  [29] = "IQ1_M", [39] = "MXFP4",  [40] = "NVFP4",
-    };
-    return type < COUNT_OF(names) && names[type] ? names[type] : "unknown";
+    static const char *const foreign[] = {[19] = "IQ1_S", [29] = "IQ1_M", [40] = "NVFP4"};
+    uint32_t type = tensor->type;
+    char known[256] = "";
+    for (size_t i = 0; format_at(i); i++)
+        list_name(known, sizeof known, format_at(i)->name);
+    return FAIL(error, "tensor %s has type %u (%s), which is not supported; use one of %s",
+                tensor->name, type,
+                type < COUNT_OF(foreign) && foreign[type] ? foreign[type] : "unknown", known);
 }
 
 static const struct format *format_of(const struct builder *builder,
@@ -92,27 +93,26 @@ static bool check_room(const struct gguf *gguf, const struct gguf_tensor *tensor
 
 // The caller sets the matrix's sizes, and this the rest.
 static bool read_matrix(const struct builder *builder, struct matrix *matrix, const char *name,
-                        struct error *error)
+                        uint32_t experts, struct error *error)
 {
     const struct gguf_tensor *tensor = tensor_find(builder, name);
     if (!tensor)
         return FAIL(error, "tensor %s%s is missing" GGUF_REMEDY, builder->scope, name);
     matrix->format = format_of(builder, tensor);
     if (!matrix->format)
-        return FAIL(error,
-                    "tensor %s has type %u (%s), which is not supported; "
-                    "use a ternary, Q8_0, BF16 or F16 file",
-                    tensor->name, tensor->type, foreign_type_name(tensor->type));
+        return refuse_type(tensor, error);
     const uint64_t *has = tensor->extents;
-    if (has[0] != matrix->inputs || has[1] != matrix->outputs || has[2] != 1 || has[3] != 1)
+    if (has[0] != matrix->inputs || has[1] != matrix->outputs)
+        return FAIL(error, "tensor %s is %" PRIu64 " x %" PRIu64 ", but the keys make it %u x %u%s",
+                    tensor->name, has[0], has[1], matrix->inputs, matrix->outputs, GGUF_REMEDY);
+    if (has[2] != experts || has[3] != 1)
         return FAIL(error,
-                    "tensor %s is %" PRIu64 " x %" PRIu64 "%s, but the keys make it %u x %u%s",
-                    tensor->name, has[0], has[1], has[2] != 1 || has[3] != 1 ? " x ..." : "",
-                    matrix->inputs, matrix->outputs, GGUF_REMEDY);
+                    "tensor %s holds %" PRIu64 " x %" PRIu64 " matrices, but the keys make it %u%s",
+                    tensor->name, has[2], has[3], experts, GGUF_REMEDY);
     if (matrix->inputs % matrix->format->block_values)
         return FAIL(error, "tensor %s has rows of %u, which are not whole blocks of %s" GGUF_REMEDY,
                     tensor->name, matrix->inputs, matrix->format->name);
-    if (!check_room(builder->gguf, tensor, matrix->format, matrix_bytes(matrix), error))
+    if (!check_room(builder->gguf, tensor, matrix->format, experts * matrix_bytes(matrix), error))
         return false;
     matrix->name = tensor->name;
     matrix->data = tensor->data;
@@ -125,7 +125,7 @@ const float *tensor_values(struct builder *builder, const char *name, uint32_t i
                            uint32_t outer)
 {
     struct matrix matrix = {.inputs = inner, .outputs = outer};
-    if (!ATTEMPT(builder, read_matrix(builder, &matrix, name, builder->error)))
+    if (!ATTEMPT(builder, read_matrix(builder, &matrix, name, 1, builder->error)))
         return NULL;
     if (matrix.format->block_values != 1) {
         REFUSE(builder, "tensor %s is %s, but must be F32, F16 or BF16" GGUF_REMEDY, matrix.name,
@@ -145,13 +145,13 @@ const float *tensor_values(struct builder *builder, const char *name, uint32_t i
     return values;
 }
 
-void tensor_add_part(struct builder *builder, struct projection *projection, const char *name,
-                     uint32_t outputs)
+void tensor_add_experts(struct builder *builder, struct projection *projection, const char *name,
+                        uint32_t outputs, uint32_t experts)
 {
     struct matrix *matrix = &projection->parts[projection->part_count++].matrix;
     *matrix = (struct matrix){.inputs = projection->inputs, .outputs = outputs};
     projection->outputs += outputs;
-    if (!ATTEMPT(builder, read_matrix(builder, matrix, name, builder->error)))
+    if (!ATTEMPT(builder, read_matrix(builder, matrix, name, experts, builder->error)))
         return;
     if (matrix->inputs % 8)
         REFUSE(builder, "tensor %s has rows of %u, which is not a multiple of 8" USE_ANOTHER,
@@ -160,6 +160,44 @@ void tensor_add_part(struct builder *builder, struct projection *projection, con
     if (marks->rotated)
         hadamard_rotate_part(builder, projection);
     marks->rotated = false;
+}
+
+void tensor_add_part(struct builder *builder, struct projection *projection, const char *name,
+                     uint32_t outputs)
+{
+    tensor_add_experts(builder, projection, name, outputs, 1);
+}
+
+void tensor_add_interleaved(struct builder *builder, struct projection *projection,
+                            const char *name, uint32_t outputs, uint32_t run)
+{
+    tensor_add_part(builder, projection, name, 2 * outputs);
+    if (builder->failed)
+        return;
+    struct projection_part *parts = &projection->parts[projection->part_count++ - 1];
+    const struct projection_part both = parts[0];
+    size_t run_bytes = run * matrix_row_bytes(&both.matrix);
+    for (size_t i = 0; i < 2; i++) {
+        uint8_t *rows = TAKE(builder->arena, uint8_t, matrix_bytes(&both.matrix) / 2);
+        for (size_t turn = 0; turn < outputs / run; turn++)
+            memcpy(rows + turn * run_bytes, both.matrix.data + (2 * turn + 1 - i) * run_bytes,
+                   run_bytes);
+        parts[i] = both;
+        parts[i].matrix.outputs = outputs;
+        parts[i].matrix.data = rows;
+        parts[i].matrix.mapped = false;
+    }
+}
+
+void tensor_add_biases(struct builder *builder, struct projection *projection, uint32_t experts)
+{
+    for (uint32_t i = 0; i < projection->part_count && !builder->failed; i++) {
+        struct projection_part *part = &projection->parts[i];
+        const char *stem = part->matrix.name + strlen(builder->scope);
+        char name[64];
+        snprintf(name, sizeof name, "%.*s.bias", (int)strcspn(stem, "."), stem);
+        part->bias = tensor_values(builder, name, part->matrix.outputs, experts);
+    }
 }
 
 void tensors_skip_scope(struct builder *builder)

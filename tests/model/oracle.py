@@ -25,6 +25,14 @@ BLOCKS = {
     "PQ2_0": (142, 128, 34, 0),
 }
 
+# Those that the gguf package decodes, and the places of their f16 scales.
+PACKAGE_TYPES = {
+    **{name: [0] for name in ("Q4_0", "Q5_0", "Q8_0", "IQ4_NL", "IQ4_XS")},
+    **{name: [0] for name in ("IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")},
+    **{name: [0, 2] for name in ("Q4_1", "Q5_1", "Q4_K", "Q5_K")},
+    **{"Q2_K": [80, 82], "Q3_K": [108], "Q6_K": [208], "MXFP4": []},
+}
+
 # The reference executor may be off by 0.001 anywhere. The others round activations to 8 bits, so
 # they are judged by the root mean square error, on logits whose own deviation is about 1.
 REFERENCE_BOUND, FAST_BOUND = 1e-3, 0.08

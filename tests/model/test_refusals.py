@@ -35,7 +35,7 @@ def refusal(run_score):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("general.architecture", "gpt-oss"),
+        ("general.architecture", "gemma3"),
         ("general.architecture", "\x1b[2J\nllama"),
         ("general.architecture", ABSENT),
         ("general.alignment", 0),
@@ -93,7 +93,11 @@ def test_a_bad_key_is_named(model, refusal, tmp_path, key, value):
 @pytest.mark.parametrize(
     ("name", "change", "cause"),
     [
-        (UP, lambda tensor: replace(tensor, kind=12), "Q4_K"),
+        (
+            UP,
+            lambda tensor: replace(tensor, kind=19),
+            "(IQ1_S), which is not supported; use one of F32",
+        ),
         (UP, lambda tensor: replace(tensor, kind=9999), "type 9999"),
         (UP, lambda tensor: replace(tensor, kind=1), "cut off"),
         (UP, lambda tensor: replace(tensor, kind=35), "whole blocks"),
