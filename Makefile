@@ -77,6 +77,7 @@ clean:
 	rm -rf $(BUILD)
 
 include tests/tests.mk
+include tests/fault/fault.mk
 include tests/lint.mk
 include image/static.mk
 -include $(patsubst %.c,$(BUILD)/%.d,$(ALL_SOURCES) $(TEST_SOURCES)) $(SHADER_WORDS:=.d)

@@ -1,0 +1,90 @@
+"""A service on a machine of its own: a folder that stands in for /proc, /sys and /dev.
+
+Nothing here can reach the real watchdog or reboot anything. The program touches only the watchdog
+that it is given, and looks for the SysRq file only under --system-root.
+"""
+
+import os
+import signal
+import struct
+import uuid
+from collections import namedtuple
+from pathlib import Path
+
+from tests.service.server import Server, wait_for
+
+ROOT = Path(__file__).parents[2]
+TINY = ROOT / "tests/data/tiny/qwen35-had2-tied.PQ2_0.gguf"
+
+# What the log must say of each fault.
+SIGNALS = {"kill": "died of signal 9", "segv": "died of signal 11", "stop": "was silent for"}
+GPU_FAULTS = {
+    "lost": "the GPU was lost",
+    "timeout": "missed its deadline",
+    "serial": "did not write the job's serial number",
+    "nan": "not finite",
+    "hang": "was silent for",
+}
+
+Entry = namedtuple("Entry", "number time boot state failed_boots failed_boots_next kind text")
+ENTRY = struct.Struct("<8xQqQBBB5xB215s")
+RECORDER_BYTES = 4097 * ENTRY.size
+
+
+class Machine:
+    def __init__(self, folder, trivet):
+        self.folder, self.trivet = Path(folder), trivet
+        self.state, self.watchdog = self.folder / "state", self.folder / "dev/watchdog"
+        self.sysrq = self.folder / "proc/sysrq-trigger"
+        self.servers = []
+        self.boot()
+
+    def put(self, name, text):
+        """Whole or not at all, as the saboteur may be looking."""
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".draft")
+        draft.write_text(str(text))
+        draft.rename(path)
+
+    def remove(self, name):
+        (self.folder / name).unlink(missing_ok=True)
+
+    def boot(self):
+        """Cuts the power, and turns it on again."""
+        for server in self.servers:
+            server.process.kill()
+            server.process.wait()
+        self.put("proc/sys/kernel/random/boot_id", uuid.uuid4())
+        self.put(self.sysrq, "")
+        self.put(self.watchdog, "")
+
+    def serve(self, model, *flags, device="cpu", sabotage=False, wait=True, env=None):
+        command = [*self.trivet, "serve", model, "--device", device, "--threads", 1, *flags]
+        command += ["--state-dir", self.state, "--system-root", self.folder]
+        env = {**os.environ, **(env or {})}
+        if device == "gpu":
+            command = [ROOT / "tests/with-lavapipe", "--unchecked", *command]
+        if device == "gpu" or sabotage:
+            saboteur = Path(self.trivet[0]).with_name("saboteur.so")
+            env |= {"LD_PRELOAD": str(saboteur), "SABOTAGE": str(self.folder)}
+        self.servers.append(Server(command, self.folder, env))
+        return self.servers[-1].wait_until_ready() if wait else self.servers[-1]
+
+    def inject(self, server, fault):
+        if fault in SIGNALS:
+            engine = wait_for(lambda: server.health()["engine_pid"])
+            os.kill(engine, getattr(signal, f"SIG{fault.upper()}"))
+        else:
+            self.put("once", fault)
+
+    def entries(self):
+        """The recorder's, oldest first, read as docs/recovery.md describes them."""
+        raw = (self.state / "recorder").read_bytes()
+        assert raw.startswith(b"Trivet flight recorder, format 1\n")
+        assert len(raw) == RECORDER_BYTES
+        found = [Entry(*fields) for fields in ENTRY.iter_unpack(raw[ENTRY.size :]) if fields[0]]
+        return sorted(it._replace(text=it.text.rstrip(b"\0").decode("ascii")) for it in found)
+
+    def recorded(self):
+        return "\n".join(entry.text for entry in self.entries())
