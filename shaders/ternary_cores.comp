@@ -102,13 +102,15 @@ void add_group(uint group, uint first_row, uint first_column)
     }
 }
 
+// All teams pass the barriers, since lavapipe takes a subgroup's for the whole workgroup's.
 void store_matrix(Floats matrix, uint first_row, uint first_column)
 {
     uint own = gl_SubgroupID * SIDE * SIDE;
     subgroupBarrier();
-    coopMatStore(matrix, finished, own, SIDE, BY_COLUMN);
+    if (split == 0)
+        coopMatStore(matrix, finished, own, SIDE, BY_COLUMN);
     subgroupBarrier();
-    [[dont_unroll]] for (uint e = gl_SubgroupInvocationID; e < SIDE * SIDE; e += SUBGROUP)
+    [[dont_unroll]] for (uint e = gl_SubgroupInvocationID; split == 0 && e < SIDE * SIDE; e += SUBGROUP)
         store_result(first_row + e % SIDE, first_column + e / SIDE, finished[own + e]);
 }
 
@@ -154,7 +156,7 @@ void main()
         }
         gather_slices();
     }
-    if (split == 0) UNROLLED(i, DOWN) UNROLLED(j, ACROSS)
+    UNROLLED(i, DOWN) UNROLLED(j, ACROSS)
         store_matrix(totals[i][j], group_first_row() + first_row + i * SIDE,
                      group_first_column() + first_column + j * SIDE);
 }
