@@ -13,7 +13,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-f
 SANITIZED := BUILD=$(BUILD)/sanitized LIBRARY_BUILD=$(LIBRARY_BUILD) CC=gcc \
     CFLAGS='-O1 -g -Werror $(SANITIZERS)' LDFLAGS='-static-libasan -static-libubsan'
 
-.PHONY: test unit $(UNIT_RUNS) pytest sanitized kl trained-models
+.PHONY: test unit $(UNIT_RUNS) test-kernels pytest sanitized kl trained-models
 
 # The passes take turns, each with every core.
 test: $(BUILD)/trivet trained-models
@@ -22,6 +22,10 @@ test: $(BUILD)/trivet trained-models
 	@$(MAKE) sanitized
 
 unit: $(UNIT_RUNS)
+
+# Adds the cases that take minutes on a CPU: each board's own profile at every width, and more shapes.
+test-kernels:
+	@TRIVET_ALL_KERNELS=1 $(MAKE) $(filter unit-gpu_%,$(UNIT_RUNS))
 
 pytest: $(BUILD)/trivet
 	$(PYTEST_RUN) $(PYTEST)
