@@ -42,43 +42,42 @@ struct field {
 };
 
 static const char *const PRODUCTS[] = {"auto", "dot", "half", "sad"};
+static const char *const ROUTED[] = {"either", "no", "yes"};
 static const char *const NO_YES[] = {"no", "yes"};
 
 static const struct field CONDITION[] = {
     {"product", 0, 3, PRODUCTS},
+    {"routed", 0, 2, ROUTED},
     {"inputs", 0, 1 << 30, NULL},
     {"outputs", 0, 1 << 30, NULL},
     {"width", 0, STEP_ROWS_MAX, NULL},
     {0},
 };
 
-#define TILING_FIELDS                                                                              \
-    {"rows", 1, 1024, NULL}, {"columns", 1, 256, NULL}, {"own_rows", 1, 128, NULL},                \
-    {                                                                                              \
-        "own_columns", 1, 128, NULL                                                                \
-    }
+// clang-format off
+static const struct field ARITHMETIC[] = {
+    {"product", 0, 3, PRODUCTS}, {"trits", 0, 1, NO_YES}, {"half_attention", 0, 1, NO_YES},
+    {"spread", 16, 256}, {"gigamacs", 1000, 1000000}, {0}};
+static const struct field SLICES[] = {{"count", 1, 64}, {0}};
+static const struct field TILING[] = {
+    {"rows", 1, 1024}, {"columns", 1, 256}, {"own_rows", 1, 128}, {"own_columns", 1, 128},
+    {"splits", 1, 64}, {"depth", 1, 8}, {"cores", 0, 1, NO_YES}, {0}};
+static const struct field DENSE[] = {{"rows", 1, 8}, {"columns", 1, 8}, {"subgroups", 1, 8}, {0}};
+static const struct field ATTENTION[] = {{"split_heads", 1, 8}, {"heads", 1, 8}, {"rows", 1, 8}, {0}};
+static const struct field DELTA_NET[] = {{"values", 32, 128}, {"own_values", 1, 4}, {"tokens", 1, 32}, {0}};
+// clang-format on
 
 static const struct {
     const char *name;
-    struct field fields[8];
+    const struct field *fields;
 } TOPICS[TOPIC_COUNT] = {
-    [TOPIC_ARITHMETIC] = {"arithmetic",
-                          {{"product", 0, 3, PRODUCTS},
-                           {"trits", 0, 1, NO_YES},
-                           {"half_attention", 0, 1, NO_YES},
-                           {"spread", 16, 256, NULL},
-                           {"gigamacs", 1000, 1000000, NULL}}},
-    [TOPIC_SLICES] = {"slices", {{"count", 1, 64, NULL}}},
-    [TOPIC_TERNARY] =
-        {"ternary",
-         {TILING_FIELDS, {"splits", 1, 64, NULL}, {"depth", 1, 8, NULL}, {"cores", 0, 1, NO_YES}}},
-    [TOPIC_DENSE] = {"dense", {TILING_FIELDS}},
-    [TOPIC_ATTENTION] =
-        {"attention", {{"split_heads", 1, 8, NULL}, {"heads", 1, 8, NULL}, {"rows", 1, 8, NULL}}},
-    [TOPIC_DELTA_NET] = {"delta_net",
-                         {{"values", 32, 128, NULL},
-                          {"own_values", 1, 4, NULL},
-                          {"tokens", 1, 32, NULL}}},
+    [TOPIC_ARITHMETIC] = {"arithmetic", ARITHMETIC},
+    [TOPIC_SLICES] = {"slices", SLICES},
+    [TOPIC_TERNARY] = {"ternary", TILING},
+    [TOPIC_BLOCKS] = {"blocks", TILING},
+    [TOPIC_DENSE] = {"dense", DENSE},
+    [TOPIC_ATTENTION] = {"attention", ATTENTION},
+    [TOPIC_DELTA_NET] = {"delta_net", DELTA_NET},
 };
 
 static bool parse_value(uint32_t *value, const struct field *field, const char *text,
@@ -100,7 +99,7 @@ static bool parse_value(uint32_t *value, const struct field *field, const char *
 static bool parse_fields(void *result, const struct field *fields, const char *text,
                          struct error *error)
 {
-    uint32_t values[COUNT_OF(TOPICS->fields)], count = 0;
+    uint32_t values[COUNT_OF(TILING)], count = 0;
     for (; fields[count].name; count++)
         values[count] = fields[count].usual;
     char line[INI_MAX_LINE], *rest;
@@ -164,9 +163,8 @@ bool profile_parse(struct profile *profile, const char *name, const char *text, 
         error_set(error, "expected 'condition = choice'");
     if (line)
         return FAIL_IN(error, "line %d", line);
-    const struct condition anything = {UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX};
     for (enum topic topic = 0; topic < TOPIC_COUNT; topic++)
-        if (!profile_match(profile, topic, anything, NULL))
+        if (!profile_match(profile, topic, CONDITION_ANY, NULL))
             return FAIL(error, "[%s] has no rule for 'any'", TOPICS[topic].name);
     return true;
 }
@@ -234,6 +232,7 @@ const struct rule *profile_match(const struct profile *profile, enum topic topic
     for (const struct rule *rule = previous ? previous + 1 : profile->rules; rule < end; rule++) {
         const struct condition *limit = &rule->condition;
         if (rule->topic == topic && (!limit->product || limit->product == wanted.product) &&
+            (!limit->routed || limit->routed == wanted.routed) &&
             within(wanted.inputs, limit->inputs) && within(wanted.outputs, limit->outputs) &&
             within(wanted.width, limit->width))
             return rule;

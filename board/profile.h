@@ -10,6 +10,7 @@ enum topic {
     TOPIC_ARITHMETIC,
     TOPIC_SLICES,
     TOPIC_TERNARY,
+    TOPIC_BLOCKS,
     TOPIC_DENSE,
     TOPIC_ATTENTION,
     TOPIC_DELTA_NET,
@@ -29,10 +30,15 @@ struct arithmetic {
     uint32_t gigamacs;       // multiply-adds a nanosecond, at worst; sizes submissions
 };
 
-// A workgroup computes rows x columns results. Each lane (in `dense` and with `cores`, each
-// subgroup) owns a part of them. shaders/ternary.comp explains `splits` and `depth`.
+// A workgroup computes rows x columns results. Each lane (with `cores`, each
+// subgroup) owns a part of them. shaders/vector.glsl explains `splits` and `depth`.
 struct tiling {
     uint32_t rows, columns, own_rows, own_columns, splits, depth, cores;
+};
+
+// The results of a workgroup, and the subgroups that share the inputs.
+struct dense_tiling {
+    uint32_t rows, columns, subgroups;
 };
 
 // The most query heads and rows that a workgroup takes: for decoded rows, and for prompts.
@@ -45,15 +51,22 @@ struct delta_tiling {
     uint32_t values, own_values, tokens;
 };
 
-// In a rule the sizes are upper limits, and 0 matches anything.
+enum { ROUTED_EITHER, ROUTED_NO, ROUTED_YES };
+
+// In a rule the sizes are upper limits, and 0 matches anything. The width of a routed product is
+// the count of rows that chose one expert.
 struct condition {
-    uint32_t product, inputs, outputs, width;
+    uint32_t product, routed, inputs, outputs, width;
 };
+
+// Only a rule for `any` covers this.
+#define CONDITION_ANY ((struct condition){UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX})
 
 union choice {
     struct arithmetic arithmetic;
     uint32_t slices;
     struct tiling tiling;
+    struct dense_tiling dense;
     struct attention_tiling attention;
     struct delta_tiling delta;
     uint32_t values[sizeof(struct tiling) / sizeof(uint32_t)];

@@ -17,6 +17,7 @@ struct capacity {
 // Bytes that `load` will take. `kv` is proportional to pages and `state` to slots.
 struct footprint {
     uint64_t weights, kv, state, work;
+    uint32_t pages_max; // that the device can address, whatever its memory; 0 for no such limit
 };
 
 struct executor {

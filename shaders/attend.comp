@@ -75,7 +75,8 @@ void weigh_keys(uint64_t page, uint first_position)
         }
     }
     UNROLLED(q, QUERIES) {
-        bool visible = first_position + key <= first_row.position + row_of(q);
+        // A key in the future is a very long way back.
+        bool visible = first_row.position + row_of(q) - (first_position + key) < args.window;
         scores[q] = visible ? scores[q] : 2 * NO_KEYS.x;
         float peak = subgroupMax(scores[q]);
         if (subgroupElect())
@@ -182,13 +183,15 @@ void main()
     kv_head = first_head / (args.heads / args.kv_heads);
 
     uint pages = DIVIDE_UP(first_row.position + row_count, PAGE_TOKENS);
+    uint first_page = (first_row.position + 1 - min(args.window, first_row.position + 1)) / PAGE_TOKENS;
     uint end = min(SPLIT != 0 ? gl_WorkGroupID.z + 1 : args.spread, pages);
     vec2 merged = NO_KEYS;
     [[dont_unroll]] for (uint partial = gl_WorkGroupID.z; partial < end; partial++) {
         if (thread_index() < QUERIES)
             statistics[thread_index()] = NO_KEYS;
         UNROLLED(i, OWN) sums[i] = vec2(0);
-        [[dont_unroll]] for (uint index = partial; index < pages; index += args.spread) {
+        [[dont_unroll]] for (uint index = partial + DIVIDE_UP(max(first_page, partial) - partial, args.spread) * args.spread;
+                             index < pages; index += args.spread) {
             uint64_t page = head_page(first_row, index, kv_head);
             weigh_keys(page, index * PAGE_TOKENS);
             sum_values(page, index * PAGE_TOKENS);

@@ -13,13 +13,6 @@ shared uint found_byte, found_rest, best_rank, best_token;
 draw_record draw;
 float largest;
 
-// Floats in rising order, as integers. The two zeros are equal.
-uint rank_of(float value)
-{
-    uint bits = floatBitsToUint(value);
-    return bits > 0x80000000u ? ~bits : bits | 0x80000000u;
-}
-
 float peak_of(uint chunk)
 {
     return load_float(args.peaks, gl_WorkGroupID.y * CHUNKS + chunk);

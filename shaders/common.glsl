@@ -15,6 +15,8 @@ layout(local_size_x_id = 0) in;
 const uint THREADS = gl_WorkGroupSize.x;
 CONSTANT(1, SUBGROUP, 1)
 
+const float LOG2_E = 1.44269504089;
+
 // min and max for constants that size arrays, where calls are not allowed.
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
@@ -45,6 +47,7 @@ READABLE(vec4, 16, 16)
 READABLE(step_counts, 16, 16)
 READABLE(step_row, 32, 16)
 READABLE(step_run, 32, 16)
+READABLE(expert_item, 16, 16)
 WRITABLE(uint, 4)
 WRITABLE(uvec2, 8)
 WRITABLE(float, 4)
@@ -83,6 +86,29 @@ float logistic(float x)
 vec4 logistic(vec4 x)
 {
     return vec4(logistic(x.x), logistic(x.y), logistic(x.z), logistic(x.w));
+}
+
+// Within f16's range. A NaN stays one, so that the sampler's check sees it.
+float finite_half(float x)
+{
+    return isnan(x) ? x : clamp(x, -65504, 65504);
+}
+
+uint pack_finite(vec2 pair)
+{
+    return packHalf2x16(vec2(finite_half(pair.x), finite_half(pair.y)));
+}
+
+// Floats in rising order, as integers. The two zeros are equal.
+uint rank_of(float value)
+{
+    uint bits = floatBitsToUint(value);
+    return bits > 0x80000000u ? ~bits : bits | 0x80000000u;
+}
+
+float value_of(uint rank)
+{
+    return uintBitsToFloat(rank >= 0x80000000u ? rank & 0x7fffffffu : ~rank);
 }
 
 // Not dot(), whose order of addition is the compiler's choice.

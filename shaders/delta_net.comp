@@ -60,7 +60,7 @@ float softplus(float x)
 
 void stage(uint first, uint count)
 {
-    uint key_head = head % args.key_heads, last_first = THREADS - 1 - thread_index();
+    uint key_head = head / args.neighbours % args.key_heads, last_first = THREADS - 1 - thread_index();
     if (last_first < count) {
         uint i = first + last_first + DELTA_HISTORY;
         precise float rate = load_float(args.decay_rate, head) *

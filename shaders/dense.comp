@@ -1,42 +1,57 @@
 #version 460
-// Products for every format in formats.glsl, on f32 activations. A subgroup owns its rows and
-// columns, and its lanes take eight inputs each in turn, so the order of sums is the same at every
-// width.
+// Small float matrices, such as routers and gates, in full f32. A workgroup takes a few rows and
+// columns, and its threads take eight inputs each in turn. Only THREADS affects the order of sums.
 #include "shaders/common.glsl"
 DENSE_CONSTANTS(CONSTANT)
-#include "shaders/formats.glsl"
 #include "shaders/product.glsl"
 
+const uint F32 = 0, BF16 = 30, SUBGROUPS = GREATER(THREADS / SUBGROUP, 1);
 // Narrow products wait on memory, so they ask for several turns' weights at once.
-const uint DEPTH = OWN_ROWS * OWN_COLUMNS <= 4 ? 4 : 1;
+const uint DEPTH = ROWS * COLUMNS <= 4 ? LESSER(DIVIDE_UP(INPUTS / 8, THREADS), 6) : 1;
+
+shared float parts[COLUMNS * ROWS][SUBGROUPS];
+
+vec4 widened(uvec2 words)
+{
+    return FORMAT == BF16 ? uintBitsToFloat(words.xxyy << uvec4(16, 0, 16, 0) & 0xffff0000u)
+                          : vec4(unpackHalf2x16(words.x), unpackHalf2x16(words.y));
+}
+
+mat2x4 load_eight(uint row, uint index)
+{
+    uint at = min(group_first_row() + row, args.outputs - 1) * (INPUTS / 8) + index;
+    if (FORMAT == F32)
+        return mat2x4(load_vec4(args.weights, 2 * at), load_vec4(args.weights, 2 * at + 1));
+    uvec4 words = load_uvec4(args.weights, at);
+    return mat2x4(widened(words.xy), widened(words.zw));
+}
 
 void main()
 {
-    if (group_is_idle())
+    if (!first_job())
         return;
-    uint first_row = group_first_row() + gl_SubgroupID * OWN_ROWS, eights = args.inputs / 8;
-    precise float sums[OWN_COLUMNS][OWN_ROWS];
-    UNROLLED(c, OWN_COLUMNS) UNROLLED(r, OWN_ROWS) sums[c][r] = 0;
-
-    [[dont_unroll]] for (uint first = gl_SubgroupInvocationID; first < eights; first += DEPTH * SUBGROUP) {
-        mat2x4 weights[DEPTH][OWN_ROWS];
-        UNROLLED(d, DEPTH) UNROLLED(r, OWN_ROWS) weights[d][r] = decode_eight(
-            args.weights + uint64_t(min(first_row + r, args.outputs - 1)) * args.row_bytes,
-            min(first + d * SUBGROUP, eights - 1));
-        UNROLLED(d, DEPTH) UNROLLED(c, OWN_COLUMNS) {
-            uint index = first + d * SUBGROUP;
-            uint64_t column = row_address(args.feed, group_first_column() + c, args.inputs);
-            UNROLLED(part, 2) {
-                vec4 x = load_vec4(column, 2 * min(index, eights - 1) + part);
-                x = d == 0 || index < eights ? x : vec4(0);
-                UNROLLED(r, OWN_ROWS) UNROLLED(e, 4)
-                    sums[c][r] = fma(weights[d][r][part][e], x[e], sums[c][r]);
-            }
+    const uint EIGHTS = INPUTS / 8;
+    precise float sums[COLUMNS][ROWS];
+    UNROLLED(c, COLUMNS) UNROLLED(r, ROWS) sums[c][r] = 0;
+    [[dont_unroll]] for (uint first = thread_index(); first < EIGHTS; first += DEPTH * THREADS) {
+        mat2x4 weights[DEPTH][ROWS];
+        UNROLLED(d, DEPTH) UNROLLED(r, ROWS) weights[d][r] = load_eight(r, min(first + d * THREADS, EIGHTS - 1));
+        UNROLLED(d, DEPTH) UNROLLED(c, COLUMNS) UNROLLED(part, 2) {
+            uint index = first + d * THREADS;
+            vec4 x = load_vec4(row_address(args.feed, feed_column(c), INPUTS), 2 * min(index, EIGHTS - 1) + part);
+            x = d == 0 || index < EIGHTS ? x : vec4(0);
+            UNROLLED(r, ROWS) UNROLLED(e, 4) sums[c][r] = fma(weights[d][r][part][e], x[e], sums[c][r]);
         }
     }
-    UNROLLED(c, OWN_COLUMNS) UNROLLED(r, OWN_ROWS) {
+    UNROLLED(c, COLUMNS) UNROLLED(r, ROWS) {
         float sum = lanes_sum(sums[c][r], SUBGROUP);
         if (subgroupElect())
-            store_result(first_row + r, group_first_column() + c, sum);
+            parts[c * ROWS + r][gl_SubgroupID] = sum;
+    }
+    barrier();
+    for (uint i = thread_index(); i < COLUMNS * ROWS; i += THREADS) {
+        precise float sum = 0;
+        UNROLLED(s, SUBGROUPS) sum += parts[i][s];
+        store_result(i % ROWS, i / ROWS, sum);
     }
 }

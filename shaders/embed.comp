@@ -4,18 +4,29 @@
 #include "shaders/common.glsl"
 EMBED_CONSTANTS(CONSTANT)
 ARGUMENTS(embed_arguments)
+const uint UNITS_HELD = 1;
 #include "shaders/formats.glsl"
 #include "shaders/hadamard.glsl"
 #include "shaders/trits.glsl"
 
 vec4 table_quad(uint token, uint quad)
 {
-    if (SCALES == 0)
-        return decode_eight(args.table + uint64_t(token) * args.row_bytes, quad / 2)[quad % 2];
-    uint blocks = DIVIDE_UP(args.width, TILE_INPUTS);
-    Trits trits = load_trits(tile_row_address(args.table, token, blocks), token % TILE_ROWS,
-                             quad / 32, blocks);
-    return (vec4(unpack8(quad_codes(trits, quad % 32))) - 1) * quad_scale(trits, quad % 32);
+    uint per_block = SCALES != 0 ? TILE_INPUTS / 4 : UNIT_INPUTS / 4, blocks = DIVIDE_UP(args.width / 4, per_block);
+    uint strip_bytes = blocks * (SCALES != 0 ? TILE_BYTES(PACKING, SCALES) : TILE_ROWS * UNIT_BYTES);
+    uint64_t tiles = args.table + uint64_t(token / TILE_ROWS) * strip_bytes;
+    if (SCALES != 0) {
+        Trits trits = load_trits(tiles, token % TILE_ROWS, quad / per_block, blocks);
+        return (vec4(unpack8(quad_codes(trits, quad % 32))) - 1) * quad_scale(trits, quad % 32);
+    }
+    load_unit(0, tiles, token % TILE_ROWS, quad / per_block, blocks);
+    // Decoders want constant offsets, so each place in a unit has a branch of its own.
+    vec4 values = vec4(0);
+    UNROLLED(n, UNIT_INPUTS / 8) if (quad % per_block / 2 == n) {
+        uvec4 pairs = decode_eight(0, n);
+        uvec2 own = quad % 2 == 0 ? pairs.xy : pairs.zw;
+        values = vec4(unpackHalf2x16(own.x), unpackHalf2x16(own.y)).xzyw;
+    }
+    return values;
 }
 
 void main()
@@ -23,9 +34,14 @@ void main()
     uint row = gl_WorkGroupID.y, last = args.width / 4 - 1;
     if (is_idle(args.counts, row))
         return;
+    // A table too large for one bank has a launch for each.
+    uint token = load_step_row(args.rows, row).token - args.first_token;
+    if (token >= args.tokens)
+        return;
+    load_codebook(args.codebook);
     vec4 values[OWN_QUADS];
     UNROLLED(i, OWN_QUADS)
-        values[i] = table_quad(load_step_row(args.rows, row).token, min(own_quad(i), last));
+        values[i] = table_quad(token, min(own_quad(i), last));
     if (HADAMARD != 0)
         hadamard(values);
     UNROLLED(i, OWN_QUADS) if (own_quad(i) <= last)

@@ -29,6 +29,16 @@
 #define TILE_CODE_BYTES(packing) ((packing) == PACKING_TRITS ? 832U : 1024U)
 #define TILE_BYTES(packing, scales) (TILE_CODE_BYTES(packing) + 64U * (scales))
 
+// ---- Block formats ----
+//
+// A tile holds a unit, 64 to 256 weights in whole blocks, of each of 32 rows. The unit's bytes are
+// the file's own, cut into planes of 16 and then of 8, 4 and 2 for what is left. A codebook is f16,
+// each four in the order 0, 2, 1, 3. One of single values is squared, to give pairs.
+#define UNIT_BYTES_MAX 256
+#define UNIT_CONSTANTS(X) \
+    X(2, FORMAT, 0) X(3, UNIT_INPUTS, 128) X(4, UNIT_BYTES, 256) X(5, CODEBOOK_WIDTH, 0) \
+    X(6, CODEBOOK_ENTRIES, 1)
+
 // ---- Activations ----
 //
 // A feed is the input of a product. PRODUCT_FLOAT takes plain rows. The others take a record for
@@ -38,10 +48,12 @@
 #define PRODUCT_DOT 1  // signed bytes
 #define PRODUCT_HALF 2 // f16, in the order and at the sizes that ternary.comp explains
 #define PRODUCT_SAD 3  // bytes, offset by SAD_BIAS
+#define PRODUCT_F16 4  // not quantised, and with no scales; each four in the order 0, 2, 1, 3
 #define SAD_LEVELS 105
 #define SAD_BIAS 119
 #define RECORD_VALUE_BYTES(product) ((product) == PRODUCT_HALF ? 256U : 128U)
-#define RECORD_BYTES(product, group) (RECORD_VALUE_BYTES(product) + ((group) == 32 ? 32U : 16U))
+#define RECORD_BYTES(product, group) \
+    ((product) == PRODUCT_F16 ? 256U : RECORD_VALUE_BYTES(product) + ((group) == 32 ? 32U : 16U))
 
 // ---- A step ----
 
@@ -69,54 +81,89 @@ struct step_run {
 
 // ---- embed.comp ----
 
-#define EMBED_CONSTANTS(X) X(2, FORMAT, 0) X(3, PACKING, 0) X(4, SCALES, 1) X(5, HADAMARD, 0)
+#define EMBED_CONSTANTS(X) UNIT_CONSTANTS(X) X(7, PACKING, 0) X(8, SCALES, 1) X(9, HADAMARD, 0)
 
 struct embed_arguments {
-    uint64_t counts, rows, table, signs, residual;
-    uint32_t width, row_bytes;
+    uint64_t counts, rows, table, codebook, signs, residual;
+    uint32_t width, first_token, tokens;
 };
 
 // ---- prepare.comp ----
 
 #define SOURCE_NORM 0            // rms(residual, norm)
 #define SOURCE_OUTPUT_NORM 1     // the same, of the step's output rows
-#define SOURCE_SWIGLU 2          // silu(gate) * up
+#define SOURCE_ACTIVATION 2      // of gate and up
 #define SOURCE_ATTENTION 3       // attention's partial results, merged
 #define SOURCE_GATED_ATTENTION 4 // the same, times the gate's logistic
 #define SOURCE_DELTA_NET 5       // rms(head, norm) * silu(z), heads in `out`'s order
 
 #define PREPARE_CONSTANTS(X) \
     X(2, SOURCE, 0) X(3, INPUTS, 128) X(4, HEAD, 32) X(5, HADAMARD, 0) X(6, PRODUCT, 0) \
-    X(7, GROUP, 32)
+    X(7, GROUP, 32) X(8, ACTIVATION, 0) X(9, SINKS, 0) X(10, CHOICES, 0)
 
 struct prepare_arguments {
     uint64_t live; // the count of columns in use
     uint64_t rows, output_rows, values, gates;
     uint64_t weights; // the norm's, or the partial results' softmax statistics
-    uint64_t signs, feed;
+    uint64_t sinks, choices, expert_results, next_residual, signs, feed;
     uint32_t value_stride, gate_stride, columns, key_heads;
-    float epsilon;
+    float epsilon, limit;
 };
 
-// ---- ternary.comp, ternary_cores.comp, dense.comp ----
+// ---- route.comp ----
+//
+// Each choice of an expert by a row is a column of the experts' products. The route lists, for each
+// row, its choices as (column, f32 weight), the shared expert's last; and for each column, its row.
+
+#define EXPERT_ITEM_ROWS 64
+#define EXPERT_LISTS 7 // at most: one for each power of two up to that
+
+// Neighbouring columns that chose one expert.
+struct expert_item {
+    uint32_t expert, first, count, unused;
+};
+
+#define ROUTE_CONSTANTS(X) \
+    X(2, EXPERTS, 1) X(3, USED, 1) X(4, SHARED, 0) X(5, NORMALISED, 0) X(6, ONE_ROW, 0)
+
+struct route_arguments {
+    uint64_t counts, logits, choices, sources, items;
+    uint64_t tallies; // of each list's items, then of the columns
+    uint32_t stride, item_room, shared_column;
+    uint32_t limits[EXPERT_LISTS]; // the most rows of an item in each list
+};
+
+// ---- The products: ternary, blocks, their forms for matrix cores, and dense ----
+
+#define ROUTED_FROM_ROWS 1    // the feed has a column for each row
+#define ROUTED_FROM_CHOICES 2 // the feed has one for each choice
 
 // A workgroup computes ROWS x COLUMNS results, of which a lane (with matrix cores, a subgroup) owns
-// OWN_ROWS x OWN_COLUMNS.
-#define TILING_CONSTANTS(X) \
-    X(2, ROWS, 32) X(3, COLUMNS, 16) X(4, OWN_ROWS, 16) X(5, OWN_COLUMNS, 16)
+// OWN_ROWS x OWN_COLUMNS. These follow five constants that describe the weights.
+#define PRODUCT_CONSTANTS(X) \
+    X(7, ROWS, 32) X(8, COLUMNS, 16) X(9, OWN_ROWS, 16) X(10, OWN_COLUMNS, 16) X(11, SLICES, 1) \
+    X(12, SPLITS, 1) X(13, ROUTED, 0) X(14, BIASED, 0) X(15, ACTIVATION, 0)
+#define VECTOR_CONSTANTS(X) PRODUCT_CONSTANTS(X) X(16, DEPTH, 1) X(17, EXCHANGED, 1)
+#define CORES_CONSTANTS(X) PRODUCT_CONSTANTS(X) X(16, SIDE, 16) X(17, CORE_DEPTH, 16)
 #define TRIT_CONSTANTS(X) \
-    TILING_CONSTANTS(X) X(6, PACKING, 0) X(7, SCALES, 1) X(8, GROUP, 32) X(9, SLICES, 1) \
-    X(10, SPLITS, 1)
-#define TERNARY_CONSTANTS(X) \
-    TRIT_CONSTANTS(X) X(11, PRODUCT, 1) X(12, DEPTH, 1) X(13, EXCHANGED, 1)
-#define TERNARY_CORES_CONSTANTS(X) TRIT_CONSTANTS(X) X(11, SIDE, 16) X(12, CORE_DEPTH, 16)
-#define DENSE_CONSTANTS(X) TILING_CONSTANTS(X) X(6, FORMAT, 0)
+    X(2, PACKING, 0) X(3, SCALES, 1) X(4, GROUP, 32) X(5, PRODUCT, 1) X(6, SPARE, 0)
+
+#define TERNARY_CONSTANTS(X) TRIT_CONSTANTS(X) VECTOR_CONSTANTS(X)
+#define TERNARY_CORES_CONSTANTS(X) TRIT_CONSTANTS(X) CORES_CONSTANTS(X)
+#define BLOCKS_CONSTANTS(X) UNIT_CONSTANTS(X) VECTOR_CONSTANTS(X)
+#define BLOCKS_CORES_CONSTANTS(X) UNIT_CONSTANTS(X) CORES_CONSTANTS(X)
+#define DENSE_CONSTANTS(X) \
+    X(2, FORMAT, 0) X(3, INPUTS, 8) X(4, ROWS, 1) X(5, COLUMNS, 1) X(6, BIASED, 0) X(7, ROUTED, 0) \
+    X(8, ACTIVATION, 0)
 
 struct product_arguments {
-    uint64_t live, weights, feed, results;
+    uint64_t live; // the count of columns in use, or of items where ROUTED
+    uint64_t weights, codebook, biases, feed, results, items, sources;
     uint32_t inputs, outputs;
-    uint32_t columns; // in the feed and the results; the last workgroup may read past them
-    uint32_t result_stride, row_bytes, accumulate;
+    uint32_t feed_columns; // the last workgroup may read past them
+    uint32_t columns, result_stride, accumulate;
+    uint32_t passes, item_room, first_expert, experts;
+    float limit;
 };
 
 // ---- store.comp, attend.comp ----
@@ -124,6 +171,9 @@ struct product_arguments {
 // A page holds, for each KV head, f16 keys as [dimension / 8][position][8] and then f16 values as
 // [position / 4][dimension / 2][4][2].
 
+#define NORM_NONE 0
+#define NORM_HEADS 1
+#define NORM_WHOLE 2
 #define STORE_CONSTANTS(X) X(2, HEAD, 32) X(3, HALF, 0) X(4, NORMED, 0)
 
 struct store_arguments {
@@ -139,7 +189,7 @@ struct store_arguments {
 
 struct attend_arguments {
     uint64_t counts, rows, pages, split_rows, queries, cache, partials, statistics;
-    uint32_t heads, kv_heads, spread;
+    uint32_t heads, kv_heads, spread, window;
 };
 
 // ---- delta_net.comp ----
@@ -151,6 +201,7 @@ struct attend_arguments {
 struct delta_net_arguments {
     uint64_t counts, runs, projected, convolution, decay_rate, decay_bias, states, tails, mixed;
     uint32_t stride, key_heads, value_heads, tail_rows, tail_stride;
+    uint32_t neighbours; // value heads in a row that read the same key head
     float epsilon;
 };
 

@@ -5,6 +5,7 @@
 #include "shaders/common.glsl"
 PREPARE_CONSTANTS(CONSTANT)
 ARGUMENTS(prepare_arguments)
+#include "shaders/activation.glsl"
 #include "shaders/cluster.glsl"
 #include "shaders/hadamard.glsl"
 #include "shaders/softmax.glsl"
@@ -21,22 +22,44 @@ vec4 gate_quad(uint row, uint quad)
     return load_vec4(row_address(args.gates, row, args.gate_stride), quad);
 }
 
+// After an op with experts, their results have yet to be added. The sum goes to the other residual
+// buffer, since other workgroups still read this one.
+vec4 residual_quad(uint row, uint quad)
+{
+    precise vec4 added = vec4(0);
+    UNROLLED(k, CHOICES) {
+        uvec2 choice = load_uvec2(args.choices, row * CHOICES + k);
+        added = fma(load_vec4(row_address(args.expert_results, choice.x, INPUTS), quad), vec4(uintBitsToFloat(choice.y)), added);
+    }
+    precise vec4 x = CHOICES == 0 ? value_quad(row, quad) : value_quad(row, quad) + added;
+    return x;
+}
+
+vec4 weighted(uint row, uint quad)
+{
+    vec4 x = residual_quad(row, quad);
+    if (CHOICES != 0 && SOURCE == SOURCE_NORM)
+        ITEM(vec4, row_address(args.next_residual, row, INPUTS), quad) = x;
+    precise vec4 values = x * load_vec4(args.weights, quad);
+    return values;
+}
+
 // Each workgroup sums the whole row again, which is cheaper than a barrier between launches.
 float norm_factor(uint row)
 {
     precise vec4 squares = vec4(0);
     UNROLLED(turn, DIVIDE_UP(QUADS, THREADS)) {
         uint quad = turn * THREADS + thread_index();
-        vec4 x = value_quad(row, min(quad, QUADS - 1));
+        vec4 x = residual_quad(row, min(quad, QUADS - 1));
         squares = quad < QUADS ? fma(x, x, squares) : squares;
     }
     return inversesqrt(cluster_sum(total(squares), THREADS) / INPUTS + args.epsilon);
 }
 
-vec4 swiglu(uint row, uint quad)
+vec4 activated_quad(uint row, uint quad)
 {
-    vec4 gate = gate_quad(row, quad);
-    precise vec4 values = gate * logistic(gate) * value_quad(row, quad);
+    vec4 gate = gate_quad(row, quad), values = value_quad(row, quad);
+    UNROLLED(i, 4) values[i] = activated(gate[i], values[i], args.limit);
     return values;
 }
 
@@ -45,7 +68,7 @@ vec4 attended(uint row, uint quad)
     step_row own = load_step_row(args.rows, row);
     uint head = quad / HEAD_QUADS;
     vec4 gate = SOURCE == SOURCE_ATTENTION ? vec4(1) : logistic(gate_quad(row, quad + (head + 1) * HEAD_QUADS));
-    vec2 statistics = NO_KEYS;
+    vec2 statistics = SINKS != 0 ? vec2(load_float(args.sinks, head) * LOG2_E, 1) : NO_KEYS;
     precise vec4 values = vec4(0);
     for (uint first = 0; first < own.partials; first += 4) {
         vec2 other_statistics[4];
@@ -76,6 +99,16 @@ vec4 gated_head(uint row, uint quad)
     return values;
 }
 
+bool in_feed(uint quad)
+{
+    return quad < DIVIDE_UP(INPUTS, TILE_INPUTS) * 32;
+}
+
+uint64_t record_of(uint column, uint quad)
+{
+    return args.feed + (quad / 32 * args.columns + column) * RECORD_BYTES(PRODUCT, GROUP);
+}
+
 void quantise(vec4 values, uint column, uint quad)
 {
     float top = PRODUCT == PRODUCT_SAD ? SAD_LEVELS : 127;
@@ -84,10 +117,10 @@ void quantise(vec4 values, uint column, uint quad)
     float largest = cluster_max(max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)), GROUP / 4);
     precise vec4 levels = roundEven(values * (largest > 1e-30 ? top / largest : 0));
     float sum = PRODUCT == PRODUCT_SAD ? 0 : cluster_sum(total(levels), GROUP / 4);
-    if (quad >= DIVIDE_UP(INPUTS, TILE_INPUTS) * 32)
+    if (!in_feed(quad))
         return;
 
-    uint64_t record = args.feed + (quad / 32 * args.columns + column) * RECORD_BYTES(PRODUCT, GROUP);
+    uint64_t record = record_of(column, quad);
     precise vec2 header = vec2(largest / top, -sum);
     if (PRODUCT == PRODUCT_HALF) {
         levels *= float(64 >> (quad % 4 * 2));
@@ -105,8 +138,8 @@ void quantise(vec4 values, uint column, uint quad)
 vec4 source_quad(uint row, uint quad)
 {
     vec4 signs = HADAMARD == 0 ? vec4(1) : load_vec4(args.signs, quad);
-    precise vec4 values = SOURCE <= SOURCE_OUTPUT_NORM ? value_quad(row, quad) * load_vec4(args.weights, quad)
-                          : SOURCE == SOURCE_SWIGLU    ? swiglu(row, quad)
+    precise vec4 values = SOURCE <= SOURCE_OUTPUT_NORM ? weighted(row, quad)
+                          : SOURCE == SOURCE_ACTIVATION ? activated_quad(row, quad)
                           : SOURCE == SOURCE_DELTA_NET ? gated_head(row, quad)
                                                        : attended(row, quad);
     return values * signs;
@@ -130,9 +163,12 @@ void main()
     if (HADAMARD != 0)
         hadamard(values);
     UNROLLED(i, OWN_QUADS) {
-        if (PRODUCT != PRODUCT_FLOAT)
-            quantise(values[i], column, own_quad(i));
-        else if (own_quad(i) < QUADS)
-            ITEM(vec4, row_address(args.feed, column, INPUTS), own_quad(i)) = values[i];
+        uint quad = own_quad(i);
+        if (PRODUCT != PRODUCT_FLOAT && PRODUCT != PRODUCT_F16)
+            quantise(values[i], column, quad);
+        else if (PRODUCT == PRODUCT_F16 && in_feed(quad))
+            ITEM(uvec2, record_of(column, quad), quad % 32) = uvec2(pack_finite(values[i].xz), pack_finite(values[i].yw));
+        else if (PRODUCT == PRODUCT_FLOAT && quad < QUADS)
+            ITEM(vec4, row_address(args.feed, column, INPUTS), quad) = values[i];
     }
 }

@@ -22,9 +22,23 @@ float turned(uint dimension, uint position)
     return (unturned[dimension] * cos(angle) + partner * sin(angle)) * args.magnitude;
 }
 
-uint pack_finite(vec2 pair)
+// Each workgroup sums all heads again, where the norm spans them.
+vec2 normed(vec2 values, uint index, uint head, bool is_query)
 {
-    return packHalf2x16(mix(clamp(pair, -65504, 65504), pair, isnan(pair)));
+    uint pair = min(thread_index(), HEAD / 2 - 1), count = 1;
+    float squares = dot(values, values);
+    if (NORMED == NORM_WHOLE) {
+        uint first = is_query ? 0 : args.heads;
+        count = is_query ? args.heads : args.kv_heads;
+        pair += (head - first) * (HEAD / 2);
+        squares = 0;
+        for (uint quad = thread_index(); quad < count * (HEAD / 4); quad += THREADS) {
+            vec4 x = load_vec4(row_address(args.projected, index, args.stride), first * (HEAD / 4) + quad);
+            squares += dot(x, x);
+        }
+    }
+    vec2 weights = load_vec2(is_query ? args.query_norm : args.key_norm, pair);
+    return values * weights * inversesqrt(cluster_sum(squares, THREADS) / (count * HEAD) + args.epsilon);
 }
 
 void main()
@@ -41,10 +55,8 @@ void main()
         values = load_vec2(row_address(args.projected, index, args.stride), source * (HEAD / 2) + pair);
 
     if (!is_value) {
-        if (NORMED != 0) {
-            vec2 weights = load_vec2(is_query ? args.query_norm : args.key_norm, inside ? pair : 0);
-            values *= weights * inversesqrt(cluster_sum(dot(values, values), THREADS) / HEAD + args.epsilon);
-        }
+        if (NORMED != NORM_NONE)
+            values = normed(values, index, head, is_query);
         UNROLLED(i, 2) unturned[2 * pair + i] = values[i];
         barrier();
         values = vec2(turned(2 * pair, row.position), turned(2 * pair + 1, row.position));
@@ -53,7 +65,7 @@ void main()
         return;
 
     if (is_query) {
-        values *= 1.44269504089 * inversesqrt(float(HEAD));
+        values *= LOG2_E * inversesqrt(float(HEAD));
         if (HALF != 0)
             ITEM(uint, query_address(index, head), pair) = pack_finite(values);
         else

@@ -1,11 +1,6 @@
 #version 460
-// Ternary products of any width on the vector units. A lane owns whole rows, so the activations are
-// uniform (on AMD, in scalar registers), and it unpacks each weight once for all its columns.
-//
-// Order. Slice s is blocks s, s + SLICES, and so on. A slice adds up its groups in turn, each as
-// fma(sum * weight scale, activation scale, slice), and then the slices are added in turn. SPLITS
-// threads work on different slices at once, and DEPTH blocks are loaded ahead. Only SLICES affects
-// the result, which is why it is the same at every width.
+// Ternary products of any width on the vector units. Each group of inputs is added to its slice as
+// fma(sum * weight scale, activation scale, slice).
 //
 // PRODUCT_DOT. Codes 0..3 times signed bytes; the sum starts at minus the activations' sum.
 // PRODUCT_HALF. A masked word is two f16 subnormals, code * 4^k / 2^24, for quad k of the word. The
@@ -19,13 +14,17 @@ TERNARY_CONSTANTS(CONSTANT)
 #include "shaders/product.glsl"
 #include "shaders/trits.glsl"
 
-const uint LANES = ROWS / OWN_ROWS, TEAMS = COLUMNS / OWN_COLUMNS;
+const uint BLOCK_INPUTS = TILE_INPUTS, BLOCK_BYTES = TILE_BYTES(PACKING, SCALES);
 const uint GROUP_WORDS = GROUP / 16, RECORD = RECORD_BYTES(PRODUCT, GROUP);
-const uint KEPT = DIVIDE_UP(OWN_COLUMNS, SPLITS); // columns whose totals one thread keeps
 
-shared float exchange[SPLITS > 1 ? EXCHANGED * OWN_ROWS * THREADS : 1];
+Trits held[DEPTH * OWN_ROWS];
 
-float slice_sums[OWN_COLUMNS][OWN_ROWS], totals[KEPT][OWN_ROWS];
+void load_block(uint slot, uint64_t tiles, uint row, uint block, uint blocks)
+{
+    held[slot] = load_trits(tiles, row, block, blocks);
+}
+
+#include "shaders/vector.glsl"
 
 int byte_distance(uint weights, uint activations, int bit)
 {
@@ -95,95 +94,31 @@ void end_group(uint c, uint r, uint sum, float weight_scale, uvec2 header)
 
 // Column by column within 64 bytes of activations, which is one scalar load on AMD. In any other
 // order the compiler holds a load for every column at once, and spills.
-void add_block(Trits trits[OWN_ROWS], uint64_t records)
+void add_block(uint first_slot, uint block, bool past)
 {
     const uint PARTS = PRODUCT == PRODUCT_HALF ? 2 : 1, WORDS = 4 / PARTS;
     uint sums[OWN_COLUMNS][OWN_ROWS];
     UNROLLED(chunk, 8 / WORDS) {
         uvec2 weights[OWN_ROWS][WORDS][4];
         UNROLLED(r, OWN_ROWS) UNROLLED(i, WORDS) UNROLLED(k, 4)
-            weights[r][i][k] = operand(trits[r], chunk * WORDS + i, k);
+            weights[r][i][k] = operand(held[first_slot + r], chunk * WORDS + i, k);
         UNROLLED(c, OWN_COLUMNS) UNROLLED(i, WORDS) {
             uint word = chunk * WORDS + i, group = word / GROUP_WORDS;
-            uint64_t record = records + c * RECORD;
+            uint64_t record = record_of(block, c);
             uvec4 activations[2];
             UNROLLED(part, PARTS) activations[part] = load_uvec4(record, word * PARTS + part);
             if (word % GROUP_WORDS == 0)
-                UNROLLED(r, OWN_ROWS) sums[c][r] = first_sum(trits[r], record, group);
+                UNROLLED(r, OWN_ROWS) sums[c][r] = first_sum(held[first_slot + r], record, group);
             UNROLLED(k, 4) UNROLLED(r, OWN_ROWS)
                 sums[c][r] = add_quad(sums[c][r], weights[r][i][k], activations, k);
             if ((word + 1) % GROUP_WORDS == 0) UNROLLED(r, OWN_ROWS)
-                end_group(c, r, sums[c][r], quad_scale(trits[r], 4 * word), group_header(record, group));
-        }
-    }
-}
-
-void sum_slice(uint slice, uint lane, uint first_column)
-{
-    uint blocks = DIVIDE_UP(args.inputs, TILE_INPUTS), first_row = group_first_row();
-    uint64_t tiles = tile_row_address(args.weights, first_row, blocks);
-    uint rows[OWN_ROWS];
-    UNROLLED(r, OWN_ROWS) {
-        rows[r] = min(first_row + r * LANES + lane, args.outputs - 1) - first_row / TILE_ROWS * TILE_ROWS;
-        UNROLLED(c, OWN_COLUMNS) slice_sums[c][r] = 0;
-    }
-    [[dont_unroll]] for (uint first = slice < SLICES ? slice : blocks; first < blocks; first += DEPTH * SLICES) {
-        // Past the end, the last block is read again and scaled by zero.
-        uint ahead[DEPTH];
-        Trits trits[DEPTH][OWN_ROWS];
-        UNROLLED(d, DEPTH) {
-            bool past = d > 0 && first + d * SLICES >= blocks;
-            ahead[d] = min(first + d * SLICES, blocks - 1);
-            UNROLLED(r, OWN_ROWS) {
-                trits[d][r] = load_trits(tiles, rows[r], ahead[d], blocks);
-                UNROLLED(i, 2) trits[d][r].scales[i] = past ? 0 : trits[d][r].scales[i];
-            }
-        }
-        UNROLLED(d, DEPTH)
-            add_block(trits[d], args.feed + (ahead[d] * args.columns + first_column) * RECORD);
-    }
-}
-
-// Adds the SPLITS slices that were just summed to the totals. Thread c % SPLITS keeps column c.
-void gather_slices(uint split, uint place)
-{
-    const uint PLACES = LANES * TEAMS;
-    [[unroll]] for (uint first = 0; first < OWN_COLUMNS; first += EXCHANGED) {
-        if (SPLITS > 1) {
-            if (first > 0 || SPLITS < SLICES)
-                barrier();
-            UNROLLED(i, EXCHANGED) UNROLLED(r, OWN_ROWS) if (first + i < OWN_COLUMNS)
-                exchange[(i * OWN_ROWS + r) * THREADS + thread_index()] = slice_sums[first + i][r];
-            barrier();
-        }
-        UNROLLED(i, EXCHANGED) {
-            uint c = first + i;
-            if (c < OWN_COLUMNS && c % SPLITS == split) UNROLLED(r, OWN_ROWS) {
-                precise float sum = totals[c / SPLITS][r];
-                UNROLLED(other, SPLITS)
-                    sum += SPLITS == 1 ? slice_sums[c][r]
-                                       : exchange[(i * OWN_ROWS + r) * THREADS + other * PLACES + place];
-                totals[c / SPLITS][r] = sum;
-            }
+                end_group(c, r, sums[c][r], past ? 0 : quad_scale(held[first_slot + r], 4 * word), group_header(record, group));
         }
     }
 }
 
 void main()
 {
-    if (group_is_idle())
-        return;
-    uint lane = thread_index() % LANES, team = cluster_index(LANES) % TEAMS;
-    uint split = SPLITS == 1 ? 0 : cluster_index(LANES) / TEAMS;
-    uint first_column = group_first_column() + team * OWN_COLUMNS;
-
-    UNROLLED(k, KEPT) UNROLLED(r, OWN_ROWS) totals[k][r] = 0;
-    [[dont_unroll]] for (uint first = 0; first < SLICES; first += SPLITS) {
-        sum_slice(first + split, lane, first_column);
-        gather_slices(split, team * LANES + lane);
-        if (SPLITS >= SLICES)
-            break;
-    }
-    UNROLLED(k, KEPT) UNROLLED(r, OWN_ROWS) if (k * SPLITS + split < OWN_COLUMNS)
-        store_result(group_first_row() + r * LANES + lane, first_column + k * SPLITS + split, totals[k][r]);
+    if (first_job())
+        run_jobs();
 }

@@ -4,12 +4,6 @@ struct Trits {
     uint scales[2]; // f16, for each half
 };
 
-// The start of a row's tiles. One row of tiles is far below 4 GiB, so offsets from here are short.
-uint64_t tile_row_address(uint64_t weights, uint row, uint blocks)
-{
-    return weights + uint64_t(row / TILE_ROWS) * (blocks * TILE_BYTES(PACKING, SCALES));
-}
-
 // `row` counts from the one that `tiles` starts with.
 Trits load_trits(uint64_t tiles, uint row, uint block, uint blocks)
 {

@@ -1,18 +1,21 @@
 #include "kernels/gpu/bank.h"
 
-#include "kernels/gpu/pack.h"
-#include "runtime/base/log.h"
+enum { DENSE_ROWS_MAX = 1024 }; // routers and gates have fewer, and need more digits than f16 has
 
-#include <stdatomic.h>
-#include <string.h>
+// Every driver grants an allocation of this size.
+static const uint64_t BANK_BYTES_MAX = 2 * GIB - 16 * MIB;
 
-static struct bank bank_for(const struct projection *projection, const struct projection_part *part)
+static struct bank bank_for(const struct projection *projection, const struct projection_part *part,
+                            bool may_be_dense)
 {
-    uint32_t trits = part->matrix.format->trits_per_scale;
+    const struct matrix *matrix = &part->matrix;
+    uint32_t trits = matrix->format->trits_per_scale;
     uint32_t hadamard = part->rotated ? projection->rotation.block : 0;
+    bool dense = may_be_dense && matrix->format->block_values == 1 && matrix->outputs <= DENSE_ROWS_MAX;
     // A rotation spreads outliers over its block. Without one they need finer scales.
     return (struct bank){.parts = part,
-                         .inputs = part->matrix.inputs,
+                         .topic = trits ? TOPIC_TERNARY : dense ? TOPIC_DENSE : TOPIC_BLOCKS,
+                         .inputs = matrix->inputs,
                          .scales = trits ? TILE_INPUTS / trits : 0,
                          .hadamard = hadamard,
                          .group = LESSER(trits, GREATER(hadamard, 32))};
@@ -20,121 +23,123 @@ static struct bank bank_for(const struct projection *projection, const struct pr
 
 static bool belong_together(const struct bank *a, const struct bank *b)
 {
-    return a->hadamard == b->hadamard && a->scales == b->scales &&
-           (a->scales || a->parts->matrix.format == b->parts->matrix.format);
+    return a->topic == b->topic && a->hadamard == b->hadamard && a->scales == b->scales &&
+           (a->topic == TOPIC_TERNARY || bank_format(a) == bank_format(b));
 }
 
-uint32_t banks_of(struct bank banks[PROJECTION_PARTS_MAX], const struct projection *projection)
+static void gather_parts(struct banks *banks, const struct projection *projection, uint32_t experts, bool may_be_dense)
 {
-    uint32_t count = 0, outputs = 0;
+    uint32_t outputs = 0;
     for (uint32_t i = 0; i < projection->part_count; i++) {
-        struct bank next = bank_for(projection, &projection->parts[i]);
+        struct bank next = bank_for(projection, &projection->parts[i], may_be_dense && !experts);
         next.first_output = outputs;
-        if (count == 0 || !belong_together(&banks[count - 1], &next))
-            banks[count++] = next;
-        banks[count - 1].part_count++;
-        banks[count - 1].outputs += next.parts->matrix.outputs;
+        next.experts = experts;
+        if (banks->count == 0 || !belong_together(&banks->all[banks->count - 1], &next))
+            banks->all[banks->count++] = next;
+        struct bank *last = &banks->all[banks->count - 1];
+        last->part_count++;
+        last->outputs += next.parts->matrix.outputs;
+        last->biased |= next.parts->bias != NULL;
         outputs += next.parts->matrix.outputs;
     }
-    return count;
 }
 
-// Rows are stored, and uploaded, in strips: a row of tiles, or one row in the file's format.
-static uint32_t strip_rows(const struct bank *bank)
+// An f16 feed needs no scales, so the product before it can write it element by element.
+static void pair_if_possible(struct banks *gate_up, const struct banks *down)
 {
-    return bank->scales ? TILE_ROWS : 1;
+    struct bank *first = gate_up->all;
+    first->paired = down->count == 1 && down->all->topic == TOPIC_BLOCKS && !down->all->hadamard &&
+                    first->topic == TOPIC_BLOCKS && first->outputs == 2 * down->all->inputs;
 }
 
-static uint64_t strip_bytes(const struct bank *bank, uint32_t packing)
+// Halves banks, by experts or else by rows, until each fits one allocation.
+static void cut_large_banks(struct banks *banks)
 {
-    return bank->scales
-               ? (uint64_t)DIVIDE_UP(bank->inputs, TILE_INPUTS) * TILE_BYTES(packing, bank->scales)
-               : matrix_row_bytes(&bank->parts->matrix);
+    FOR_EACH_BANK(bank, banks) {
+        while (bank_bytes(bank, PACKING_CODES) > BANK_BYTES_MAX && banks->count < BANKS_MAX &&
+               (bank->experts ? bank->experts > 1 : !bank->paired)) {
+            struct bank *rest = &banks->all[banks->count++];
+            *rest = *bank;
+            if (bank->experts) {
+                bank->experts /= 2;
+                rest->experts -= bank->experts;
+                rest->first_expert += bank->experts;
+            } else {
+                bank->outputs /= 2;
+                rest->outputs -= bank->outputs;
+                rest->first_row += bank->outputs;
+                rest->first_output += bank->outputs;
+            }
+        }
+    }
+}
+
+void banks_of(struct banks sides[SIDE_COUNT], const struct op *op)
+{
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        sides[side] = (struct banks){0};
+    gather_parts(&sides[SIDE_IN], &op->in, 0, op->kind != OP_EMBED);
+    gather_parts(&sides[SIDE_OUT], &op->out, 0, true);
+    if (op->kind == OP_FEED_FORWARD || op->kind == OP_EXPERTS)
+        pair_if_possible(&sides[SIDE_IN], &sides[SIDE_OUT]);
+    if (op->kind == OP_EXPERTS) {
+        gather_parts(&sides[SIDE_GATE_UP], &op->experts.gate_up, op->experts.count, false);
+        gather_parts(&sides[SIDE_DOWN], &op->experts.down, op->experts.count, false);
+        pair_if_possible(&sides[SIDE_GATE_UP], &sides[SIDE_DOWN]);
+    }
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        cut_large_banks(&sides[side]);
+}
+
+bool ops_are_exact(const struct op_list *ops)
+{
+    bool ternary = false;
+    for (const struct op *op = ops->ops; op < ops->ops + ops->count; op++) {
+        if (op->kind == OP_EXPERTS)
+            return false;
+        ternary |= op->in.parts->matrix.format->trits_per_scale != 0;
+    }
+    return ternary;
+}
+
+uint32_t bank_product(const struct bank *bank, const struct method *method)
+{
+    return bank->topic == TOPIC_TERNARY ? method->arithmetic.product
+           : bank->topic == TOPIC_BLOCKS ? PRODUCT_F16 : PRODUCT_FLOAT;
+}
+
+uint32_t bank_block_inputs(const struct bank *bank)
+{
+    uint32_t values = bank_format(bank)->block_values;
+    return bank->topic == TOPIC_TERNARY ? TILE_INPUTS : values == 1 ? 64 : GREATER(values, 128);
+}
+
+uint32_t bank_unit_bytes(const struct bank *bank)
+{
+    return bank_block_inputs(bank) / bank_format(bank)->block_values * bank_format(bank)->block_bytes;
+}
+
+uint32_t bank_strip_rows(const struct bank *bank)
+{
+    return bank->topic == TOPIC_DENSE ? 1 : TILE_ROWS;
+}
+
+uint64_t bank_strip_bytes(const struct bank *bank, uint32_t packing)
+{
+    if (bank->topic == TOPIC_DENSE)
+        return matrix_row_bytes(&bank->parts->matrix);
+    uint64_t blocks = DIVIDE_UP(bank->inputs, bank_block_inputs(bank));
+    return blocks * (bank->topic == TOPIC_TERNARY ? TILE_BYTES(packing, bank->scales) : TILE_ROWS * bank_unit_bytes(bank));
 }
 
 uint64_t bank_bytes(const struct bank *bank, uint32_t packing)
 {
-    return DIVIDE_UP(bank->outputs, strip_rows(bank)) * strip_bytes(bank, packing);
+    return bank_strip_bytes(bank, packing) * DIVIDE_UP(bank->outputs, bank_strip_rows(bank)) * GREATER(bank->experts, 1);
 }
 
-uint64_t bank_feed_bytes(const struct bank *bank, uint32_t product)
+uint64_t bank_feed_bytes(const struct bank *bank, const struct method *method)
 {
-    return bank->group
-               ? (uint64_t)DIVIDE_UP(bank->inputs, TILE_INPUTS) * RECORD_BYTES(product, bank->group)
-               : bank->inputs * sizeof(float);
-}
-
-// The matrix that holds a row of the bank; `row` becomes its number there.
-static const struct matrix *matrix_with(const struct bank *bank, uint32_t *row)
-{
-    const struct projection_part *part = bank->parts;
-    for (; *row >= part->matrix.outputs; part++)
-        *row -= part->matrix.outputs;
-    return &part->matrix;
-}
-
-struct filling {
-    const struct bank *bank;
-    uint32_t packing, first_strip;
-    uint8_t *window;
-    _Atomic(const struct matrix *) refused;
-};
-
-static void fill_strip(void *context, uint32_t item, uint32_t worker)
-{
-    (void)worker;
-    struct filling *filling = context;
-    const struct bank *bank = filling->bank;
-    uint8_t *strip = filling->window + item * strip_bytes(bank, filling->packing);
-    for (uint32_t lane = 0; lane < strip_rows(bank); lane++) {
-        // The last row also fills the last tile's spare lanes.
-        uint32_t row =
-            LESSER((filling->first_strip + item) * strip_rows(bank) + lane, bank->outputs - 1);
-        const struct matrix *matrix = matrix_with(bank, &row);
-        const uint8_t *stored = matrix->data + row * matrix_row_bytes(matrix);
-        if (!bank->scales)
-            memcpy(strip, stored, matrix_row_bytes(matrix));
-        else if (!pack_row(strip, lane, filling->packing, matrix, stored))
-            filling->refused = matrix;
-    }
-}
-
-static void release_rows(const struct bank *bank, uint32_t first, uint32_t end)
-{
-    while (first < LESSER(end, bank->outputs)) {
-        uint32_t row = first;
-        const struct matrix *matrix = matrix_with(bank, &row);
-        uint32_t count = LESSER(end - first, matrix->outputs - row);
-        matrix_release_rows(matrix, row, count);
-        first += count;
-    }
-}
-
-bool bank_upload(struct gpu *gpu, struct pool *pool, const struct bank *bank, uint32_t packing,
-                 struct progress *progress, struct error *error)
-{
-    uint64_t bytes = strip_bytes(bank, packing);
-    uint32_t rows = strip_rows(bank), strips = DIVIDE_UP(bank->outputs, rows);
-    if (bytes > GPU_WINDOW_BYTES)
-        return FAIL(error, "tensor %s has rows too long for the GPU; use --device cpu",
-                    bank->parts->matrix.name);
-    struct filling filling = {.bank = bank, .packing = packing, .window = gpu_window(gpu)};
-    while (filling.first_strip < strips) {
-        uint32_t first = filling.first_strip;
-        uint32_t count = LESSER(strips - first, (uint32_t)(GPU_WINDOW_BYTES / bytes));
-        pool_run(pool, fill_strip, &filling, count);
-        const struct matrix *refused = filling.refused;
-        if (refused)
-            return FAIL(error,
-                        "tensor %s holds weights of +2, which this board's ternary kernels cannot "
-                        "multiply; use --board generic",
-                        refused->name);
-        release_rows(bank, first * rows, (first + count) * rows);
-        if (!gpu_upload(gpu, bank->weights + first * bytes, count * bytes, error))
-            return false;
-        if (progress)
-            progress_advance(progress, count * bytes);
-        filling.first_strip += count;
-    }
-    return true;
+    if (bank->topic == TOPIC_DENSE)
+        return bank->inputs * sizeof(float);
+    return (uint64_t)DIVIDE_UP(bank->inputs, TILE_INPUTS) * RECORD_BYTES(bank_product(bank, method), bank->group);
 }

@@ -7,29 +7,58 @@
 struct bank {
     const struct projection_part *parts;
     uint32_t part_count;
+    enum topic topic; // ternary, blocks or dense
     uint32_t inputs, outputs;
-    uint32_t first_output; // among the projection's
-    uint32_t scales;       // for each 128 ternary weights; 0 if the rows stay in the file's format
-    uint32_t hadamard;     // the block of the rotation that its input needs, or 0
-    uint32_t group;        // activations that share a scale; 0 if they stay f32
-    uint64_t weights;      // on the device
+    uint32_t first_row;             // among the parts' rows, where they are too many for one bank
+    uint32_t first_output;          // among the projection's
+    uint32_t first_expert, experts; // 0 experts unless it is routed; `outputs` are those of one
+    uint32_t scales;                // for each 128 ternary weights
+    uint32_t hadamard;              // the block of the rotation that its input needs, or 0
+    uint32_t group;                 // activations that share a scale, for ternary weights
+    bool biased;
+    bool paired; // each gate row is followed by its up row, and the product applies the activation
+
+    // On the device.
+    uint64_t weights, biases, codebook, signs;
+    uint32_t feed;   // its number
+    bool makes_feed; // else an earlier bank has the same one made, or a paired one writes it
 };
 
-static inline enum topic bank_topic(const struct bank *bank)
-{
-    return bank->scales ? TOPIC_TERNARY : TOPIC_DENSE;
-}
+enum { BANKS_MAX = 8 };
 
-// Returns how many banks the projection makes.
-uint32_t banks_of(struct bank banks[PROJECTION_PARTS_MAX], const struct projection *projection);
+struct banks {
+    uint32_t count;
+    struct bank all[BANKS_MAX];
+};
 
+// An op's projections, in the order of their banks' feeds.
+enum side { SIDE_IN, SIDE_GATE_UP, SIDE_OUT, SIDE_DOWN, SIDE_COUNT };
+
+#define FOR_EACH_BANK(bank, banks)                                                                 \
+    for (__typeof__(&(banks)->all[0]) bank = (banks)->all; (bank) < (banks)->all + (banks)->count; \
+         (bank)++)
+
+void banks_of(struct banks sides[SIDE_COUNT], const struct op *op);
+
+// Whether the logits must be the same bytes at every width: so for dense ternary models.
+bool ops_are_exact(const struct op_list *ops);
+
+// The PRODUCT_* that its feed is made for.
+uint32_t bank_product(const struct bank *bank, const struct method *method);
+
+// The weights that a lane takes at once, and for block formats their bytes.
+uint32_t bank_block_inputs(const struct bank *bank);
+uint32_t bank_unit_bytes(const struct bank *bank);
+
+// Rows are stored in strips: a row of tiles, or one row of a dense bank. An expert has whole strips.
+uint32_t bank_strip_rows(const struct bank *bank);
+uint64_t bank_strip_bytes(const struct bank *bank, uint32_t packing);
 uint64_t bank_bytes(const struct bank *bank, uint32_t packing);
 
 // The bytes of one column of its input.
-uint64_t bank_feed_bytes(const struct bank *bank, uint32_t product);
+uint64_t bank_feed_bytes(const struct bank *bank, const struct method *method);
 
-// Repacks and copies the weights, a window at a time. `progress` counts bank_bytes, and may be
-// NULL.
-struct progress;
-bool bank_upload(struct gpu *gpu, struct pool *pool, const struct bank *bank, uint32_t packing,
-                 struct progress *progress, struct error *error);
+static inline const struct format *bank_format(const struct bank *bank)
+{
+    return bank->parts->matrix.format;
+}

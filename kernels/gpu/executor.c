@@ -34,6 +34,7 @@ static bool load(struct executor *executor, const struct op_list *ops,
 {
     struct gpu_executor *self = gpu_executor_of(executor);
     const struct method *method = &self->method;
+    self->method.exact = ops_are_exact(ops);
     struct pool *pool = pool_start(&self->arena, self->threads);
     bool loaded =
         layout_place(&self->layout, &self->arena, self->gpu, method, ops, capacity, error) &&

@@ -15,11 +15,11 @@ struct launcher {
 void launch_op(const struct launcher *launcher, const struct placed_op *op);
 void launch_sampling(const struct launcher *launcher);
 
-// The stages of a layer op, in their order, for those who time them apart. Each ends with a
-// barrier.
-enum side { SIDE_IN, SIDE_OUT };
-void launch_feeds(const struct launcher *launcher, const struct placed_op *op, enum side side);
+// The stages of a layer op, for those who time them apart. None ends with a barrier. A side may need
+// no feeds made, which launch_feeds says by returning false.
+bool launch_feeds(const struct launcher *launcher, const struct placed_op *op, enum side side);
 void launch_products(const struct launcher *launcher, const struct placed_op *op, enum side side);
+void launch_route(const struct launcher *launcher, const struct placed_op *op);
 void launch_attention(const struct launcher *launcher, const struct placed_op *op);
 void launch_delta_net(const struct launcher *launcher, const struct placed_op *op);
 
@@ -43,13 +43,26 @@ static inline void launch_barrier(const struct launcher *launcher)
         gpu_barrier(launcher->list);
 }
 
-// The values that a workgroup holds: whole blocks of a rotation, four to a thread where it can.
-static inline uint32_t rotating_values(const struct bank *bank)
+// The address of the count of columns that the op's unrouted products have.
+static inline uint64_t launch_live_rows(const struct launcher *launcher, const struct placed_op *op)
 {
-    return GREATER(bank->hadamard, 512);
+    return launcher->layout->step + (op->op->kind == OP_HEAD ? offsetof(struct step_counts, outputs) : offsetof(struct step_counts, rows));
 }
 
-static inline uint32_t rotating_threads(const struct launcher *launcher, const struct bank *bank)
-{
-    return LESSER(rotating_values(bank) / 4, launcher->method->features.threads_max);
-}
+// A workgroup that holds whole blocks of the bank's rotation, four values to a thread where it can.
+struct rotating {
+    uint32_t values, threads;
+};
+struct rotating rotating_for(const struct launcher *launcher, const struct bank *bank, uint32_t wanted_values);
+
+struct unit_constants {
+    UNIT_CONSTANTS(CONSTANT_MEMBER)
+};
+struct unit_constants unit_constants_of(const struct bank *bank);
+
+// Items go to the first list whose limit holds their rows. A list ends where the profile changes
+// kernels, and each has a launch of its own.
+struct expert_lists {
+    uint32_t count, limits[EXPERT_LISTS];
+};
+struct expert_lists expert_lists_of(const struct launcher *launcher, const struct placed_op *op);

@@ -12,7 +12,7 @@ static void launch_store(const struct launcher *launcher, const struct placed_op
         .projected = layout->projected,
         .query_norm = op->attention.query_norm,
         .key_norm = op->attention.key_norm,
-        .turns = op->attention.turns,
+        .turns = attention->rope.pairs ? op->attention.turns : layout->step,
         .queries = layout->queries,
         .cache = op->attention.cache,
         .stride = layout_stride(op->op->in.outputs),
@@ -31,7 +31,7 @@ static void launch_store(const struct launcher *launcher, const struct placed_op
     LAUNCH(launcher,
            VARIANT(store, threads, attention->head_size,
                    launcher->method->arithmetic.half_attention,
-                   .NORMED = attention->query_norm != NULL),
+                   .NORMED = !attention->query_norm ? NORM_NONE : attention->whole_norm ? NORM_WHOLE : NORM_HEADS),
            grid, arguments);
     launch_barrier(launcher);
 }
@@ -63,9 +63,10 @@ void launch_attention(const struct launcher *launcher, const struct placed_op *o
         .heads = attention->heads,
         .kv_heads = attention->kv_heads,
         .spread = arithmetic->spread,
+        .window = attention->window ? attention->window : INT32_MAX,
     };
     struct attention_tiling tiling =
-        method_choose(launcher->method, TOPIC_ATTENTION, 0, 0, launcher->width).attention;
+        method_choose(launcher->method, TOPIC_ATTENTION, (struct condition){.width = launcher->width}).attention;
     uint32_t sharing = attention->heads / attention->kv_heads;
     if (launcher->width > layout->split_rows) {
         uint32_t heads = largest_divisor(sharing, tiling.heads);
@@ -82,7 +83,6 @@ void launch_attention(const struct launcher *launcher, const struct placed_op *o
            VARIANT(attend, PAGE_TOKENS, attention->head_size, arithmetic->half_attention, heads,
                    .ROWS = 1, .SPLIT = true),
            grid, arguments);
-    launch_barrier(launcher);
 }
 
 void launch_delta_net(const struct launcher *launcher, const struct placed_op *op)
@@ -102,12 +102,13 @@ void launch_delta_net(const struct launcher *launcher, const struct placed_op *o
         .stride = layout_stride(op->op->in.outputs),
         .key_heads = net->key_heads,
         .value_heads = net->value_heads,
+        .neighbours = net->neighbours_share ? net->value_heads / net->key_heads : 1,
         .tail_rows = DELTA_HISTORY + layout->capacity.pending,
         .tail_stride = layout_tail_stride(net),
         .epsilon = layout->ops->epsilon,
     };
     struct delta_tiling tiling =
-        method_choose(launcher->method, TOPIC_DELTA_NET, 0, 0, launcher->width).delta;
+        method_choose(launcher->method, TOPIC_DELTA_NET, (struct condition){.width = launcher->width}).delta;
     uint32_t values = LESSER(tiling.values, net->head_size);
     struct gpu_grid grid = {net->value_heads * (net->head_size / values),
                             LESSER(launcher->width, layout->capacity.slots), 1};
@@ -115,5 +116,4 @@ void launch_delta_net(const struct launcher *launcher, const struct placed_op *o
            VARIANT(delta_net, values / tiling.own_values * DELTA_LANES, net->head_size, values,
                    tiling.own_values, tiling.tokens),
            grid, arguments);
-    launch_barrier(launcher);
 }

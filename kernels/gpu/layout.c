@@ -1,13 +1,8 @@
 #include "kernels/gpu/layout.h"
 
-#include "runtime/base/log.h"
-
-#include <math.h>
-#include <string.h>
-
 enum {
     ALIGNMENT = 256,
-    CARGO_PER_OP = 2 * (PROJECTION_PARTS_MAX + 1) + 5,
+    CARGO_PER_OP = 4 * SIDE_COUNT * BANKS_MAX + 5,
     SPLIT_ROWS_SPARE = 16, // beyond one for each slot, so that short prompts are spread too
 };
 
@@ -18,64 +13,81 @@ struct carver {
     struct layout *layout;
     const struct method *method;
     uint32_t block;
-    uint64_t used;
+    uint64_t used_bytes;
     uint64_t sizes[GPU_BLOCKS_MAX], addresses[GPU_BLOCKS_MAX];
-    // The most that any op needs, for a column or a row.
-    uint64_t feed_bytes[PROJECTION_PARTS_MAX];
-    uint32_t projected, mixed, heads, attended;
+    // The most that any op needs.
+    uint64_t feed_bytes[FEEDS_MAX];
+    uint32_t projected, mixed, heads, attended, experts, used, expert_projected;
 };
 
 static uint64_t carve(struct carver *carver, uint64_t bytes, uint64_t *account)
 {
     bytes = ROUND_UP(bytes, ALIGNMENT);
-    if (carver->used && carver->used + bytes > BLOCK_BYTES && carver->block + 1 < GPU_BLOCKS_MAX) {
+    if (carver->used_bytes && carver->used_bytes + bytes > BLOCK_BYTES && carver->block + 1 < GPU_BLOCKS_MAX) {
         carver->block++;
-        carver->used = 0;
+        carver->used_bytes = 0;
     }
-    uint64_t address = carver->addresses[carver->block] + carver->used;
-    carver->used += bytes;
-    carver->sizes[carver->block] = carver->used;
+    uint64_t address = carver->addresses[carver->block] + carver->used_bytes;
+    carver->used_bytes += bytes;
+    carver->sizes[carver->block] = carver->used_bytes;
     *account += bytes;
     return address;
 }
 
-static uint64_t carve_cargo(struct carver *carver, struct cargo cargo)
+static uint64_t carve_cargo(struct carver *carver, enum cargo_kind kind, const void *source, uint64_t bytes)
 {
     struct layout *layout = carver->layout;
-    if (!cargo.source)
+    struct cargo cargo = {kind, source, bytes};
+    if (!source || !bytes)
         return 0;
-    for (const struct cargo *known = layout->cargo; known < layout->cargo + layout->cargo_count;
-         known++)
-        if (known->source == cargo.source && known->bytes == cargo.bytes &&
-            known->kind == cargo.kind &&
-            (!cargo.bank ||
-             (cargo.bank->part_count == 1 && known->bank->part_count == 1 &&
-              known->bank->parts->matrix.format == cargo.bank->parts->matrix.format)))
-            return known->address;
-    cargo.address = carve(carver, cargo.bytes, &layout->footprint.weights);
+    for (uint32_t i = 0; i < layout->cargo_count; i++)
+        if (cargo_equal(&layout->cargo[i], &cargo))
+            return layout->cargo[i].address;
+    cargo.address = carve(carver, bytes, &layout->footprint.weights);
     layout->cargo[layout->cargo_count++] = cargo;
     return cargo.address;
 }
 
 static uint64_t carve_floats(struct carver *carver, const float *values, uint32_t count)
 {
-    return carve_cargo(carver,
-                       (struct cargo){CARGO_FLOATS, values, .bytes = count * sizeof *values});
+    return carve_cargo(carver, CARGO_FLOATS, values, count * sizeof *values);
 }
 
-static void place_projection(struct carver *carver, struct placed_projection *placed,
-                             const struct projection *projection)
+static void place_bank(struct carver *carver, struct bank *bank, const struct projection *projection)
 {
-    placed->bank_count = banks_of(placed->banks, projection);
-    for (uint32_t i = 0; i < placed->bank_count; i++) {
-        struct bank *bank = &placed->banks[i];
-        bank->weights =
-            carve_cargo(carver, (struct cargo){CARGO_BANK, bank->parts->matrix.data, bank,
-                                               .bytes = bank_bytes(bank, carver->method->packing)});
-        uint64_t feed_bytes = bank_feed_bytes(bank, carver->method->arithmetic.product);
-        carver->feed_bytes[i] = GREATER(carver->feed_bytes[i], feed_bytes);
-        if (bank->hadamard)
-            placed->signs = carve_floats(carver, projection->rotation.signs, bank->inputs);
+    const struct codebook *codebook = bank_format(bank)->codebook;
+    bank->weights = carve_cargo(carver, CARGO_WEIGHTS, bank, bank_bytes(bank, carver->method->packing));
+    if (bank->biased)
+        bank->biases = carve_cargo(carver, CARGO_BIASES, bank, sizeof(float) * bank->outputs * GREATER(bank->experts, 1));
+    if (codebook)
+        bank->codebook = carve_cargo(carver, CARGO_CODEBOOK, codebook, cargo_codebook_bytes(codebook));
+    if (bank->hadamard)
+        bank->signs = carve_floats(carver, projection->rotation.signs, bank->inputs);
+}
+
+// Banks that read the same thing share a feed. The first two sides read the same vector.
+static void place_banks(struct carver *carver, struct placed_op *placed)
+{
+    const struct op *op = placed->op;
+    const struct projection *projections[] = {&op->in, &op->experts.gate_up, &op->out, &op->experts.down};
+    const struct bank *makers[FEEDS_MAX];
+    banks_of(placed->sides, op);
+    for (uint32_t side = 0, count = 0, first = 0; side < SIDE_COUNT; side++) {
+        first = side >= SIDE_OUT ? count : 0;
+        FOR_EACH_BANK(bank, &placed->sides[side]) {
+            place_bank(carver, bank, projections[side]);
+            uint32_t i = first;
+            while (i < count && (makers[i]->topic != bank->topic || makers[i]->group != bank->group ||
+                                 makers[i]->hadamard != bank->hadamard || makers[i]->signs != bank->signs))
+                i++;
+            bank->feed = i;
+            bank->makes_feed = i == count && (side < SIDE_OUT || !placed->sides[side - SIDE_OUT].all->paired);
+            if (i == count)
+                makers[count++] = bank;
+            uint64_t columns = (uint64_t)carver->layout->capacity.rows * (side == SIDE_DOWN ? op->experts.used : 1);
+            uint64_t bytes = (columns + FEED_SPARE_COLUMNS) * bank_feed_bytes(bank, carver->method);
+            carver->feed_bytes[i] = GREATER(carver->feed_bytes[i], bytes);
+        }
     }
 }
 
@@ -83,17 +95,17 @@ static void place_attention(struct carver *carver, struct placed_op *placed)
 {
     const struct attention *attention = &placed->op->attention;
     struct layout *layout = carver->layout;
-    placed->attention.query_norm =
-        carve_floats(carver, attention->query_norm, attention->head_size);
-    placed->attention.key_norm = carve_floats(carver, attention->key_norm, attention->head_size);
-    if (attention->rope.pairs)
-        placed->attention.turns =
-            carve_cargo(carver, (struct cargo){CARGO_TURNS, attention->rope.frequencies,
-                                               .bytes = attention->rope.pairs * sizeof(uint32_t)});
-    uint64_t page_bytes =
-        sizeof(uint16_t) * 2 * PAGE_TOKENS * attention->kv_heads * attention->head_size;
-    placed->attention.cache =
-        carve(carver, layout->capacity.pages * page_bytes, &layout->footprint.kv);
+    uint32_t size = attention->head_size;
+    bool whole = attention->whole_norm;
+    placed->attention.query_norm = carve_floats(carver, attention->query_norm, size * (whole ? attention->heads : 1));
+    placed->attention.key_norm = carve_floats(carver, attention->key_norm, size * (whole ? attention->kv_heads : 1));
+    placed->attention.sinks = carve_floats(carver, attention->sinks, attention->heads);
+    placed->attention.turns = carve_cargo(carver, CARGO_TURNS, attention->rope.frequencies, attention->rope.pairs * sizeof(uint32_t));
+    uint64_t page_bytes = sizeof(uint16_t) * 2 * PAGE_TOKENS * attention->kv_heads * size;
+    placed->attention.cache = carve(carver, layout->capacity.pages * page_bytes, &layout->footprint.kv);
+    // A layer's pages are one allocation.
+    uint64_t most = carver->method->features.block_bytes_max;
+    layout->footprint.pages_max = (uint32_t)LESSER((most ? most : 4 * GIB - 4) / page_bytes, UINT32_MAX);
     carver->heads = attention->heads;
     carver->attended = attention->heads * attention->head_size;
 }
@@ -142,40 +154,72 @@ static void place_work(struct carver *carver)
 
     layout->offsets = step_offsets(layout);
     layout->step = carve(carver, layout->offsets.end, work);
-    layout->residual = carve(carver, rows * layout->ops->width * sizeof(float), work);
     layout->projected =
         carve(carver, rows * layout_stride(carver->projected) * sizeof(float), work);
     layout->mixed = carve(carver, mixed * sizeof(float), work);
     layout->queries = carve(carver, rows * carver->attended * sizeof(float), work);
     layout->statistics = carve(carver, partials * carver->heads * 2 * sizeof(float), work);
-    for (uint32_t i = 0; i < PROJECTION_PARTS_MAX; i++)
-        layout->feeds[i] = carve(carver, (rows + FEED_SPARE_COLUMNS) * carver->feed_bytes[i], work);
+    for (uint32_t i = 0; i < FEEDS_MAX; i++)
+        layout->feeds[i] = carve(carver, carver->feed_bytes[i], work);
     layout->logits = carve(carver, outputs * layout_stride(vocabulary) * sizeof(float), work);
     layout->peaks =
         carve(carver, outputs * DIVIDE_UP(vocabulary, SURVEY_CHUNK) * sizeof(float), work);
     layout->draws = carve(carver, outputs * sizeof(struct draw_record), work);
 }
 
+static void place_route(struct carver *carver)
+{
+    struct layout *layout = carver->layout;
+    uint64_t *work = &layout->footprint.work, rows = layout->capacity.rows, columns = rows * carver->used;
+    layout->shared_column = (uint32_t)columns;
+    layout->item_room = carver->experts + (uint32_t)columns / EXPERT_ITEM_ROWS;
+    layout->items = carve(carver, sizeof(struct expert_item) * EXPERT_LISTS * layout->item_room, work);
+    layout->tallies = carve(carver, (EXPERT_LISTS + 1) * sizeof(uint32_t), work);
+    layout->sources = carve(carver, columns * sizeof(uint32_t), work);
+    layout->choices = carve(carver, (columns + rows) * 2 * sizeof(uint32_t), work);
+    layout->expert_projected = carve(carver, columns * carver->expert_projected * sizeof(float), work);
+    layout->expert_results = carve(carver, (columns + rows) * layout->ops->width * sizeof(float), work);
+}
+
+static void note_experts(struct carver *carver, const struct placed_op *placed)
+{
+    const struct experts *experts = &placed->op->experts;
+    carver->experts = experts->count;
+    carver->used = experts->used;
+    if (!placed->sides[SIDE_GATE_UP].all->paired)
+        carver->expert_projected = experts->gate_up.outputs;
+}
+
 static void walk(struct carver *carver)
 {
     struct layout *layout = carver->layout;
-    carver->block = carver->used = layout->cargo_count = 0;
+    carver->block = carver->used_bytes = layout->cargo_count = 0;
     layout->footprint = (struct footprint){0};
-    for (uint32_t i = 0; i < layout->ops->count; i++) {
+    for (uint32_t i = 0; i < COUNT_OF(layout->residuals); i++)
+        layout->residuals[i] = carve(carver, sizeof(float) * layout->capacity.rows * layout->ops->width, &layout->footprint.work);
+    for (uint32_t i = 0, stream = 0, choices = 0; i < layout->ops->count; i++) {
         const struct op *op = &layout->ops->ops[i];
         struct placed_op *placed = &layout->placed[i];
         placed->op = op;
+        placed->earlier_choices = choices;
+        placed->earlier_residual = layout->residuals[stream];
+        stream ^= choices != 0;
+        placed->residual = layout->residuals[stream];
+        choices = op->kind == OP_EXPERTS ? op->experts.used + (op->out.part_count != 0) : 0;
         placed->norm = carve_floats(carver, op->norm, layout->ops->width);
-        place_projection(carver, &placed->in, &op->in);
-        place_projection(carver, &placed->out, &op->out);
+        place_banks(carver, placed);
         if (op->kind == OP_ATTENTION)
             place_attention(carver, placed);
         if (op->kind == OP_DELTA_NET)
             place_delta_net(carver, placed);
+        if (op->kind == OP_EXPERTS)
+            note_experts(carver, placed);
         if (op->kind != OP_EMBED && op->kind != OP_HEAD)
             carver->projected = GREATER(carver->projected, op->in.outputs);
     }
     place_work(carver);
+    if (carver->experts)
+        place_route(carver);
 }
 
 static struct carver *measure(struct layout *layout, struct arena *arena,
@@ -241,33 +285,4 @@ bool layout_place(struct layout *layout, struct arena *arena, struct gpu *gpu,
             return false;
     walk(carver);
     return place_shared(layout, gpu, error);
-}
-
-static bool upload_vector(struct gpu *gpu, const struct cargo *cargo, struct error *error)
-{
-    for (uint64_t done = 0; done < cargo->bytes; done += GPU_WINDOW_BYTES) {
-        uint64_t bytes = LESSER(cargo->bytes - done, GPU_WINDOW_BYTES);
-        const float *values = (const float *)cargo->source + done / sizeof *values;
-        uint32_t *turns = memcpy(gpu_window(gpu), values, bytes);
-        for (size_t i = 0; cargo->kind == CARGO_TURNS && i < bytes / sizeof *turns; i++)
-            turns[i] = (uint32_t)llround(ldexp(fmod(values[i] / (2 * M_PI), 1), 32));
-        if (!gpu_upload(gpu, cargo->address + done, bytes, error))
-            return false;
-    }
-    return true;
-}
-
-bool layout_upload(const struct layout *layout, struct gpu *gpu, struct pool *pool,
-                   const struct method *method, struct error *error)
-{
-    const struct cargo *end = layout->cargo + layout->cargo_count;
-    uint64_t total = 0;
-    for (const struct cargo *cargo = layout->cargo; cargo < end; cargo++)
-        total += cargo->bank ? cargo->bytes : 0;
-    struct progress progress = progress_begin("loading weights", total);
-    for (const struct cargo *cargo = layout->cargo; cargo < end; cargo++)
-        if (cargo->bank ? !bank_upload(gpu, pool, cargo->bank, method->packing, &progress, error)
-                        : !upload_vector(gpu, cargo, error))
-            return false;
-    return true;
 }

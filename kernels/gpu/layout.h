@@ -2,21 +2,19 @@
 #pragma once
 
 #include "kernels/executor.h"
-#include "kernels/gpu/bank.h"
-
-struct placed_projection {
-    uint32_t bank_count;
-    struct bank banks[PROJECTION_PARTS_MAX];
-    uint64_t signs;
-};
+#include "kernels/gpu/cargo.h"
 
 struct placed_op {
     const struct op *op;
     uint64_t norm;
-    struct placed_projection in, out;
+    struct banks sides[SIDE_COUNT];
+    // After an op with experts, the next one adds their results as it reads the residual stream, and
+    // moves the stream to the other of two buffers.
+    uint64_t earlier_residual, residual;
+    uint32_t earlier_choices;
     union {
         struct {
-            uint64_t query_norm, key_norm, turns, cache;
+            uint64_t query_norm, key_norm, sinks, turns, cache;
         } attention;
         struct {
             uint64_t convolution, decay_rate, decay_bias, head_norm, states, tails;
@@ -24,18 +22,12 @@ struct placed_op {
     };
 };
 
-// Something to copy at load. Several ops may share it.
-struct cargo {
-    enum { CARGO_FLOATS, CARGO_TURNS, CARGO_BANK } kind;
-    const void *source; // floats, or a bank's first matrix
-    const struct bank *bank;
-    uint64_t address, bytes;
-};
-
 // Byte offsets in the description of a step, which the host writes and the GPU copies.
 struct step_offsets {
     uint32_t runs, output_rows, split_rows, rows, pages, end;
 };
+
+enum { FEEDS_MAX = SIDE_COUNT * PROJECTION_PARTS_MAX };
 
 struct layout {
     const struct op_list *ops;
@@ -48,8 +40,12 @@ struct layout {
     struct cargo *cargo;
 
     struct step_offsets offsets;
-    uint64_t step, residual, projected, mixed, queries, statistics, logits, draws, peaks;
-    uint64_t feeds[PROJECTION_PARTS_MAX]; // for a projection's banks, by number
+    uint64_t step, residuals[2], projected, mixed, queries, statistics, logits, draws, peaks;
+    uint64_t feeds[FEEDS_MAX];
+
+    // shaders/interface.h explains the route.
+    uint64_t choices, sources, items, tallies, expert_projected, expert_results;
+    uint32_t item_room, shared_column;
 
     // Shared with the host: addresses, then the same memory as the host sees it.
     uint64_t host_draws, host_tokens, host_adjustments, host_step;
@@ -86,5 +82,8 @@ bool layout_place(struct layout *layout, struct arena *arena, struct gpu *gpu,
                   const struct method *method, const struct op_list *ops,
                   const struct capacity *capacity, struct error *error);
 
-bool layout_upload(const struct layout *layout, struct gpu *gpu, struct pool *pool,
-                   const struct method *method, struct error *error);
+static inline bool layout_upload(const struct layout *layout, struct gpu *gpu, struct pool *pool,
+                   const struct method *method, struct error *error)
+{
+    return cargo_upload(gpu, pool, layout->cargo, layout->cargo_count, method->packing, error);
+}

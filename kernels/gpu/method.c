@@ -6,14 +6,14 @@ _Static_assert(PROFILE_DOT == PRODUCT_DOT && PROFILE_HALF == PRODUCT_HALF &&
 
 enum {
     OWN_RESULTS_MAX = 64,      // of a lane; more would spill on any GPU
+    CODEBOOK_BYTES_MAX = 16 << 10,
     EXCHANGE_BYTES = 16 << 10, // leaves room for several workgroups on a compute unit
 };
 
 void method_settle(struct method *method, bool without_dot)
 {
-    const struct condition any = {UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX};
     struct arithmetic *arithmetic = &method->arithmetic;
-    *arithmetic = profile_match(&method->profile, TOPIC_ARITHMETIC, any, NULL)->choice.arithmetic;
+    *arithmetic = profile_match(&method->profile, TOPIC_ARITHMETIC, CONDITION_ANY, NULL)->choice.arithmetic;
     if (arithmetic->product == PROFILE_AUTO)
         arithmetic->product = method->features.dot ? PRODUCT_DOT : PRODUCT_HALF;
     if (arithmetic->product == PRODUCT_DOT && without_dot)
@@ -26,21 +26,19 @@ void method_settle(struct method *method, bool without_dot)
 
 uint32_t method_slices(const struct method *method, uint32_t inputs, uint32_t outputs)
 {
-    return method_choose(method, TOPIC_SLICES, inputs, outputs, 0).slices;
+    return method_choose(method, TOPIC_SLICES, (struct condition){.inputs = inputs, .outputs = outputs}).slices;
 }
 
-uint32_t tiling_threads(const struct method *method, enum topic topic, const struct tiling *tiling)
+uint32_t tiling_threads(const struct method *method, const struct tiling *tiling)
 {
     uint32_t owners = tiling->rows / tiling->own_rows * (tiling->columns / tiling->own_columns);
-    if (topic == TOPIC_DENSE)
-        return owners * method->features.subgroup;
     return owners * tiling->splits * (tiling->cores ? method->features.subgroup : 1);
 }
 
 uint32_t tiling_exchanged(const struct method *method, const struct tiling *tiling)
 {
     uint32_t column_bytes =
-        tiling_threads(method, TOPIC_TERNARY, tiling) * tiling->own_rows * (uint32_t)sizeof(float);
+        tiling_threads(method, tiling) * tiling->own_rows * (uint32_t)sizeof(float);
     return LESSER(tiling->own_columns, EXCHANGE_BYTES / column_bytes);
 }
 
@@ -51,33 +49,33 @@ struct tiling tiling_narrowed(struct tiling tiling, uint32_t width)
     return tiling;
 }
 
-static bool cores_allow(const struct method *method, const struct tiling *tiling, uint32_t threads)
+static bool cores_allow(const struct method *method, enum topic topic, const struct tiling *tiling, uint32_t threads)
 {
     const struct gpu_features *features = &method->features;
     uint32_t side = features->core_side;
-    // ternary_cores.comp's arrays, for the finest groups.
-    uint32_t shared_bytes = tiling->splits * (tiling->rows * (144 + 8) + tiling->columns * (144 + 16)) +
-                            threads / features->subgroup * side * side * 4;
-    return side && method->arithmetic.product == PRODUCT_DOT && tiling->own_rows % side == 0 &&
-           tiling->own_columns % side == 0 && shared_bytes <= features->shared_bytes &&
-           tiling->own_rows * tiling->own_columns <= OWN_RESULTS_MAX * features->subgroup;
+    // The f16 cores add in an order of their own.
+    bool suited = topic == TOPIC_TERNARY ? method->arithmetic.product == PRODUCT_DOT : features->half_cores && !method->exact;
+    // The staged rows and columns, a matrix for each subgroup, and the scales or a codebook.
+    uint32_t staged = tiling->splits * (tiling->rows + tiling->columns);
+    uint32_t shared_bytes = staged * 144 + threads / features->subgroup * side * side * 4 +
+                            (topic == TOPIC_TERNARY ? staged * 16 : CODEBOOK_BYTES_MAX);
+    return side && suited && tiling->own_rows % side == 0 && tiling->own_columns % side == 0 &&
+           shared_bytes <= features->shared_bytes &&
+           tiling->own_rows * tiling->own_columns <= 2 * OWN_RESULTS_MAX * features->subgroup;
 }
 
-static bool tiling_allowed(const struct method *method, enum topic topic,
-                           const struct tiling *tiling)
+static bool tiling_allowed(const struct method *method, enum topic topic, const struct tiling *tiling)
 {
     if (tiling->rows % tiling->own_rows || tiling->columns % tiling->own_columns)
         return false;
-    uint32_t threads = tiling_threads(method, topic, tiling);
+    uint32_t threads = tiling_threads(method, tiling);
     if (threads > method->features.threads_max || threads % method->features.subgroup)
         return false;
     if (tiling->cores)
-        return cores_allow(method, tiling, threads);
-    if (tiling->own_rows * tiling->own_columns > OWN_RESULTS_MAX)
-        return false;
-    if (topic == TOPIC_DENSE)
-        return tiling->columns == tiling->own_columns;
-    return tiling->splits == 1 || tiling_exchanged(method, tiling) > 0;
+        return cores_allow(method, topic, tiling, threads);
+    // Neighbouring lanes may hold a gate and its up.
+    return tiling->rows / tiling->own_rows % 2 == 0 && tiling->own_rows * tiling->own_columns <= OWN_RESULTS_MAX &&
+           (tiling->splits == 1 || tiling_exchanged(method, tiling) > 0);
 }
 
 static bool delta_allowed(const struct method *method, const struct delta_tiling *tiling)
@@ -93,7 +91,7 @@ bool method_allows(const struct method *method, enum topic topic, const union ch
 {
     switch (topic) {
     case TOPIC_TERNARY:
-    case TOPIC_DENSE:
+    case TOPIC_BLOCKS:
         return tiling_allowed(method, topic, &choice->tiling);
     case TOPIC_ATTENTION:
         return choice->attention.heads * choice->attention.rows <= 32;
@@ -104,14 +102,13 @@ bool method_allows(const struct method *method, enum topic topic, const union ch
     }
 }
 
-union choice method_choose(const struct method *method, enum topic topic, uint32_t inputs,
-                           uint32_t outputs, uint32_t width)
+union choice method_choose(const struct method *method, enum topic topic, struct condition wanted)
 {
-    const struct condition wanted = {method->arithmetic.product, inputs, outputs, width};
+    wanted.product = method->arithmetic.product;
     const struct rule *rule = NULL;
     while ((rule = profile_match(&method->profile, topic, wanted, rule)))
         if (method_allows(method, topic, &rule->choice))
             return rule->choice;
     // Every topic's first value is a count of rows or heads that 32 or 1 suits.
-    return (union choice){.values = {topic == TOPIC_ATTENTION ? 1 : TILE_ROWS, 1, 1, 1, 1, 1, 0}};
+    return (union choice){.values = {topic == TOPIC_ATTENTION || topic == TOPIC_DENSE ? 1 : TILE_ROWS, 1, 1, 1, 1, 1, 0}};
 }

@@ -9,6 +9,7 @@ struct method {
     struct profile profile;
     struct arithmetic arithmetic; // as the device allows: the product is never `auto`
     uint32_t packing;             // PACKING_*
+    bool exact; // the model was promised the same bytes at every width
 };
 
 // Call after setting or changing `features` or `profile`.
@@ -20,10 +21,9 @@ uint32_t method_slices(const struct method *method, uint32_t inputs, uint32_t ou
 bool method_allows(const struct method *method, enum topic topic, const union choice *choice);
 
 // The first rule for the case that the device can run; failing that, the plainest kernel.
-union choice method_choose(const struct method *method, enum topic topic, uint32_t inputs,
-                           uint32_t outputs, uint32_t width);
+union choice method_choose(const struct method *method, enum topic topic, struct condition wanted);
 
-uint32_t tiling_threads(const struct method *method, enum topic topic, const struct tiling *tiling);
+uint32_t tiling_threads(const struct method *method, const struct tiling *tiling);
 
 // The columns whose slices fit in shared memory at once.
 uint32_t tiling_exchanged(const struct method *method, const struct tiling *tiling);

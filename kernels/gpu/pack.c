@@ -67,7 +67,7 @@ static uint8_t *put_item(uint8_t *plane, uint32_t lane, const void *item, size_t
     return plane + TILE_ROWS * bytes;
 }
 
-bool pack_row(uint8_t *tiles, uint32_t lane, uint32_t packing, const struct matrix *matrix,
+bool pack_trits(uint8_t *tiles, uint32_t lane, uint32_t packing, const struct matrix *matrix,
               const uint8_t *stored)
 {
     words threes = {0};
@@ -94,4 +94,23 @@ bool pack_row(uint8_t *tiles, uint32_t lane, uint32_t packing, const struct matr
     for (int i = 0; i < 8; i++)
         any_three |= threes[i];
     return packing == PACKING_CODES || !any_three;
+}
+
+void pack_units(uint8_t *tiles, uint32_t lane, uint32_t unit_bytes, const uint8_t *stored, size_t bytes)
+{
+    for (size_t done = 0; done < bytes; done += unit_bytes) {
+        uint8_t padded[UNIT_BYTES_MAX];
+        const uint8_t *unit = stored + done;
+        if (bytes - done < unit_bytes)
+            unit = memcpy(memset(padded, 0, unit_bytes), unit, bytes - done);
+        for (uint32_t plane = 0; plane < unit_bytes / 16; plane++, unit += 16)
+            tiles = put_item(tiles, lane, unit, 16);
+#pragma GCC unroll 3
+        for (uint32_t size = 8; size >= 2; size /= 2) {
+            if (unit_bytes & size) {
+                tiles = put_item(tiles, lane, unit, size);
+                unit += size;
+            }
+        }
+    }
 }

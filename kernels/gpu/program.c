@@ -15,11 +15,17 @@ static double seconds_for(const struct launcher *launcher, double multiply_adds)
     return multiply_adds / (1e9 * launcher->method->arithmetic.gigamacs);
 }
 
+static double expert_seconds(const struct launcher *launcher, const struct op *op)
+{
+    return seconds_for(launcher, 3.0 * op->experts.down.inputs * op->experts.down.outputs);
+}
+
 // Of the products, for one row.
 static double row_seconds(const struct launcher *launcher, const struct op *op)
 {
     return seconds_for(launcher, (double)op->in.inputs * op->in.outputs +
-                                     (double)op->out.inputs * op->out.outputs);
+                                     (double)op->out.inputs * op->out.outputs) +
+ (op->kind == OP_EXPERTS ? op->experts.used * expert_seconds(launcher, op) : 0);
 }
 
 // Of attention, for one row and one position.
@@ -34,6 +40,8 @@ static double predicted_seconds(const struct launcher *launcher, const struct op
     if (op->kind == OP_EMBED)
         return 0;
     double seconds = row_seconds(launcher, op) * GREATER(launcher->width, MEMORY_BOUND_WIDTH);
+    if (op->kind == OP_EXPERTS) // each expert that is chosen at all must be read
+        seconds += expert_seconds(launcher, op) * MEMORY_BOUND_WIDTH * LESSER(launcher->width * op->experts.used, op->experts.count);
     if (op->kind == OP_ATTENTION)
         seconds += reach_seconds(launcher, op) * launcher->width * PAGE_TOKENS *
                    launcher->layout->capacity.sequence_pages;

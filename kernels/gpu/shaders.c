@@ -15,6 +15,15 @@ static const uint32_t ternary_words[] = {
 static const uint32_t ternary_cores_words[] = {
 #include "shaders/ternary_cores.inc"
 };
+static const uint32_t blocks_words[] = {
+#include "shaders/blocks.inc"
+};
+static const uint32_t blocks_cores_words[] = {
+#include "shaders/blocks_cores.inc"
+};
+static const uint32_t route_words[] = {
+#include "shaders/route.inc"
+};
 static const uint32_t dense_words[] = {
 #include "shaders/dense.inc"
 };

@@ -7,14 +7,16 @@
 #include <string.h>
 #include <xxhash.h>
 
-static uint64_t add_shapes(uint64_t hash, const struct projection *projection)
+static uint64_t add_shapes(uint64_t hash, const struct op *op)
 {
-    struct bank banks[PROJECTION_PARTS_MAX];
-    uint32_t count = banks_of(banks, projection);
-    for (const struct bank *bank = banks; bank < banks + count; bank++) {
-        const uint32_t shape[] = {bank->inputs, bank->outputs, bank->scales, bank->group,
-                                  bank->scales ? 0 : bank->parts->matrix.format->id};
-        hash = XXH3_64bits_withSeed(shape, sizeof shape, hash);
+    struct banks sides[SIDE_COUNT];
+    banks_of(sides, op);
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        FOR_EACH_BANK(bank, &sides[side]) {
+            const uint32_t shape[] = {bank->inputs, bank->outputs, bank->experts, bank->scales, bank->group,
+                                      bank->scales ? 0 : bank_format(bank)->id};
+            hash = XXH3_64bits_withSeed(shape, sizeof shape, hash);
+        }
     }
     return hash;
 }
@@ -23,7 +25,7 @@ struct stored_name stored_name(const struct gpu_executor *executor, const struct
 {
     uint64_t shapes = 0;
     for (uint32_t i = 0; i < ops->count; i++)
-        shapes = add_shapes(add_shapes(shapes, &ops->ops[i].in), &ops->ops[i].out);
+        shapes = add_shapes(shapes, &ops->ops[i]);
     const struct gpu_features *features = &executor->method.features;
     struct stored_name name;
     snprintf(name.path, sizeof name.path, "%s/%s%s%s-%016" PRIx64 ".profile", executor->state_dir,

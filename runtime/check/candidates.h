@@ -5,8 +5,15 @@
 
 struct candidate {
     union choice choice;
-    uint32_t slices; // of a ternary product
+    uint32_t slices; // of a product; SLICES_FREE where they simply follow the splits
 };
+
+enum { SLICES_FREE = 64 };
+
+static inline bool is_tiled(enum topic topic)
+{
+    return topic == TOPIC_TERNARY || topic == TOPIC_BLOCKS;
+}
 
 enum { CANDIDATES_MAX = 256 };
 

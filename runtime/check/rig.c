@@ -3,6 +3,7 @@
 #include "runtime/base/clock.h"
 
 #include <math.h>
+#include <string.h>
 #include <xxhash.h>
 
 enum {
@@ -73,6 +74,8 @@ bool rig_open(struct rig *rig, struct executor *executor, const struct op_list *
     for (uint32_t i = 0; i < rig->ops.count; i++)
         kept[i] = ops->ops[i + 1 < rig->ops.count ? i : ops->count - 1];
     rig->ops.ops = kept;
+    own->method.exact = ops_are_exact(ops);
+    rig->anchors = TAKE(&own->arena, struct anchor, STEP_ROWS_MAX);
     rig->expected = TAKE(&own->arena, float, (size_t)RIG_JUDGED * ops->vocabulary);
     for (uint32_t i = 0; i < STEP_ROWS_MAX; i++)
         rig->tokens[i] = draw_mix(i + 1) % ops->vocabulary;
@@ -126,7 +129,7 @@ static bool run_scene(struct rig *rig, const struct scene *scene, struct error *
 {
     const struct layout *layout = &rig->executor->layout;
     uint32_t rows = scene->step.row_count, outputs = scene->step.output_count;
-    uint32_t count = layout->ops->count - (outputs == 0), together = rows > 1 ? 1 : count;
+    uint32_t count = layout->ops->count, together = rows > 1 ? 1 : count;
     if (!show_scene(rig, scene, error))
         return false;
     for (uint32_t first = 0; first < count; first += together) {
@@ -146,13 +149,14 @@ static bool run_scene(struct rig *rig, const struct scene *scene, struct error *
 }
 
 // Leaves the logits in the window.
-static bool hash_logits(struct rig *rig, uint32_t output, uint64_t *hash, struct error *error)
+static bool note_logits(struct rig *rig, uint32_t output, struct anchor *noted, struct error *error)
 {
     struct gpu_executor *own = rig->executor;
     size_t bytes = sizeof(float) * own->layout.ops->vocabulary;
     if (!gpu_download(own->gpu, layout_logits(&own->layout, output), bytes, error))
         return false;
-    *hash = XXH3_64bits(gpu_window(own->gpu), bytes);
+    *noted = (struct anchor){XXH3_64bits(gpu_window(own->gpu), bytes)};
+    memcpy(noted->first, gpu_window(own->gpu), LESSER(bytes, sizeof noted->first));
     return true;
 }
 
@@ -166,19 +170,19 @@ static bool is_near(const float *values, const float *expected, uint32_t count)
     return errors <= ERROR_MAX * ERROR_MAX * squares;
 }
 
-static bool run_row(struct rig *rig, uint32_t position, bool wanted, uint64_t *hash, struct error *error)
+static bool run_row(struct rig *rig, uint32_t position, struct anchor *noted, struct error *error)
 {
     struct scene scene;
-    set_scene(&scene, &rig->tokens[position], 1, position, 1, wanted);
-    return run_scene(rig, &scene, error) && (!wanted || hash_logits(rig, 0, hash, error));
+    set_scene(&scene, &rig->tokens[position], 1, position, 1, 1);
+    return run_scene(rig, &scene, error) && note_logits(rig, 0, noted, error);
 }
 
 bool rig_judge(struct rig *rig, bool *right, struct error *error)
 {
     *right = true;
     for (uint32_t position = 0; *right && position < RIG_JUDGED; position++) {
-        uint64_t hash;
-        if (!run_row(rig, position, true, &hash, error))
+        struct anchor noted;
+        if (!run_row(rig, position, &noted, error))
             return false;
         *right = is_near(gpu_window(rig->executor->gpu), rig->expected + (size_t)position * rig->ops.vocabulary, rig->ops.vocabulary);
     }
@@ -187,38 +191,61 @@ bool rig_judge(struct rig *rig, bool *right, struct error *error)
 
 bool rig_anchor(struct rig *rig, struct error *error)
 {
-    for (uint32_t position = 0; position < STEP_ROWS_MAX; position++) {
-        bool wanted = position < RIG_OUTPUTS || (position + 1) % RIG_OUTPUTS == 0;
-        if (!run_row(rig, position, wanted, &rig->anchors[position], error))
+    for (uint32_t position = 0; position < STEP_ROWS_MAX; position++)
+        if (!run_row(rig, position, &rig->anchors[position], error))
             return false;
-    }
     return true;
 }
 
-// Earlier rows of a wide step reach its last one through attention and the recurrent state.
+// Earlier rows of a wide step reach its last ones through attention and the recurrent state.
 bool rig_check(struct rig *rig, uint32_t width, bool *right, struct error *error)
 {
-    uint32_t outputs = width <= RIG_OUTPUTS ? width : 1;
+    uint32_t outputs = LESSER(width, RIG_OUTPUTS);
     struct scene scene;
     set_scene(&scene, rig->tokens, 1, 0, width, outputs);
     if (!run_scene(rig, &scene, error))
         return false;
     *right = true;
     for (uint32_t i = 0; i < outputs; i++) {
-        uint64_t hash;
-        if (!hash_logits(rig, i, &hash, error))
+        const struct anchor *anchor = &rig->anchors[width - outputs + i];
+        struct anchor noted;
+        if (!note_logits(rig, i, &noted, error))
             return false;
-        *right &= hash == rig->anchors[width - outputs + i];
+        *right &= rig->executor->method.exact ? noted.hash == anchor->hash : is_near(noted.first, anchor->first, RIG_NOTED);
     }
     return true;
 }
 
-static bool has_bank(const struct placed_projection *projection, struct subject subject)
+static const struct placed_op *first_with_experts(const struct layout *layout)
 {
-    for (const struct bank *bank = projection->banks; bank < projection->banks + projection->bank_count; bank++)
-        if (bank->inputs == subject.inputs && bank->outputs == subject.outputs && bank_topic(bank) == subject.topic)
-            return true;
-    return false;
+    const struct placed_op *op = layout->placed;
+    while (op->op->kind != OP_EXPERTS)
+        op++;
+    return op;
+}
+
+// The mean falls a little below the width, so that most experts do not pass it.
+uint32_t rig_step_width(const struct rig *rig, struct subject subject, uint32_t width)
+{
+    if (subject.routed != ROUTED_YES || width == 1)
+        return width;
+    const struct experts *experts = &first_with_experts(&rig->executor->layout)->op->experts;
+    uint32_t rows = (width == 2 ? 3 : 3 * width) * experts->count / (4 * experts->used);
+    return bucket_widths[bucket_of(LESSER(GREATER(rows, width), STEP_ROWS_MAX))];
+}
+
+// SIDE_COUNT if the op has no such product.
+static enum side side_with(const struct placed_op *op, struct subject subject)
+{
+    enum side side = 0;
+    for (; side < SIDE_COUNT; side++) {
+        FOR_EACH_BANK(bank, &op->sides[side]) {
+            struct subject own = subject_of(bank);
+            if (memcmp(&own, &subject, sizeof own) == 0)
+                return side;
+        }
+    }
+    return side;
 }
 
 // Returns whether the op has a part in the subject.
@@ -227,18 +254,19 @@ static bool launch_subject(const struct launcher *launcher, const struct placed_
     enum op_kind kind = op->op->kind;
     if (kind == OP_EMBED || (kind == OP_HEAD && (subject.topic == TOPIC_ARITHMETIC || launcher->width > RIG_OUTPUTS)))
         return false;
-    if (subject.topic == TOPIC_ARITHMETIC)
+    if (subject.topic == TOPIC_ARITHMETIC) {
         launch_op(launcher, op);
-    else if (subject.topic == TOPIC_ATTENTION && kind == OP_ATTENTION)
+        return true;
+    }
+    if (subject.topic == TOPIC_ATTENTION && kind == OP_ATTENTION)
         launch_attention(launcher, op);
     else if (subject.topic == TOPIC_DELTA_NET && kind == OP_DELTA_NET)
         launch_delta_net(launcher, op);
-    else if (has_bank(&op->in, subject))
-        launch_products(launcher, op, SIDE_IN);
-    else if (has_bank(&op->out, subject))
-        launch_products(launcher, op, SIDE_OUT);
+    else if (side_with(op, subject) != SIDE_COUNT)
+        launch_products(launcher, op, side_with(op, subject));
     else
         return false;
+    launch_barrier(launcher);
     return true;
 }
 
@@ -246,6 +274,9 @@ static bool launch_subject(const struct launcher *launcher, const struct placed_
 static void launch_laps(struct launcher launcher, struct subject subject, uint32_t repeats)
 {
     const struct layout *layout = launcher.layout;
+    launch_op(&launcher, layout->placed);
+    if (subject.routed == ROUTED_YES) // its route serves all laps
+        launch_op(&launcher, first_with_experts(layout));
     for (uint32_t i = 0, done = 0; done < repeats && (done || i < layout->ops->count); i++)
         done += launch_subject(&launcher, &layout->placed[i % layout->ops->count], subject);
 }

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SUBJECTS_MAX = 28 };
+enum { SUBJECTS_MAX = 24 };
 
 static const double WORTHWHILE = 0.99; // a smaller gain is noise
 
@@ -25,7 +25,7 @@ static bool is_searched(uint32_t width)
 struct entry {
     struct subject subject;
     uint32_t widest;
-    struct rule *slices, *rules; // rules[bucket]; `slices` is NULL but for ternary products
+    struct rule *slices, *rules; // rules[bucket]; `slices` is NULL where they are free
 };
 
 struct tuner {
@@ -129,12 +129,6 @@ static void add_entry(struct tuner *tuner, struct subject subject, uint32_t wide
         tuner->entries[tuner->entry_count++] = (struct entry){subject, widest};
 }
 
-static void add_banks(struct tuner *tuner, const struct placed_projection *projection, uint32_t widest)
-{
-    for (const struct bank *bank = projection->banks; bank < projection->banks + projection->bank_count; bank++)
-        add_entry(tuner, (struct subject){bank_topic(bank), bank->inputs, bank->outputs}, widest);
-}
-
 // A rule's sizes are upper limits, so smaller shapes must come first.
 static int compare_entries(const void *a, const void *b)
 {
@@ -148,8 +142,9 @@ static void list_entries(struct tuner *tuner)
     const struct layout *layout = &tuner->rig.executor->layout;
     for (const struct placed_op *op = layout->placed + 1; op < layout->placed + layout->ops->count; op++) {
         enum op_kind kind = op->op->kind;
-        add_banks(tuner, &op->in, kind == OP_HEAD ? RIG_OUTPUTS : STEP_ROWS_MAX);
-        add_banks(tuner, &op->out, STEP_ROWS_MAX);
+        for (enum side side = 0; side < SIDE_COUNT; side++)
+            FOR_EACH_BANK(bank, &op->sides[side])
+                add_entry(tuner, subject_of(bank), kind == OP_HEAD ? RIG_OUTPUTS : bank->experts ? EXPERT_ITEM_ROWS : STEP_ROWS_MAX);
         if (kind == OP_ATTENTION || kind == OP_DELTA_NET)
             add_entry(tuner, (struct subject){kind == OP_ATTENTION ? TOPIC_ATTENTION : TOPIC_DELTA_NET}, STEP_ROWS_MAX);
     }
@@ -164,15 +159,15 @@ static void spell_out_rules(struct tuner *tuner)
     struct rule *next = profile->rules;
     for (struct entry *entry = tuner->entries; entry < tuner->entries + tuner->entry_count; entry++) {
         struct subject is = entry->subject;
-        struct condition condition = {.inputs = is.inputs, .outputs = is.outputs};
-        if (is.topic == TOPIC_TERNARY) {
+        struct condition condition = {.routed = is.routed, .inputs = is.inputs, .outputs = is.outputs};
+        if (before.exact && is_tiled(is.topic)) {
             entry->slices = next;
-            *next++ = (struct rule){TOPIC_SLICES, condition, {.slices = method_slices(&before, is.inputs, is.outputs)}};
+            *next++ = (struct rule){TOPIC_SLICES, {.inputs = is.inputs, .outputs = is.outputs}, {.slices = method_slices(&before, is.inputs, is.outputs)}};
         }
         entry->rules = next;
         for (uint32_t i = 0; i < BUCKET_COUNT && bucket_widths[i] <= entry->widest; i++) {
             condition.width = bucket_widths[i];
-            *next++ = (struct rule){is.topic, condition, method_choose(&before, is.topic, is.inputs, is.outputs, condition.width)};
+            *next++ = (struct rule){is.topic, condition, method_choose(&before, is.topic, condition)};
         }
     }
     memcpy(next, before.profile.rules, before.profile.rule_count * sizeof *next);
@@ -205,7 +200,7 @@ struct search {
 
 static struct candidate current(const struct entry *entry, uint32_t bucket)
 {
-    return (struct candidate){entry->rules[bucket].choice, entry->slices ? entry->slices->choice.slices : 1};
+    return (struct candidate){entry->rules[bucket].choice, entry->slices ? entry->slices->choice.slices : SLICES_FREE};
 }
 
 static void apply_candidate(void *context, uint32_t index)
@@ -248,7 +243,7 @@ static bool crown(struct tuner *tuner, struct search *search, struct race *race,
 static bool run_heat(struct tuner *tuner, struct search *search, struct error *error)
 {
     struct candidates *candidates = &search->candidates;
-    struct race race = {search->entry->subject, candidates->width, 1, apply_candidate, search};
+    struct race race = {search->entry->subject, rig_step_width(&tuner->rig, search->entry->subject, candidates->width), 1, apply_candidate, search};
     uint32_t room = LESSER(RIG_ENTRIES_MAX, 2 + 2 * pool_size(tuner->rig.pool));
     while (race.count < room && candidates->raced < candidates->count)
         search->heat[race.count++] = candidates->all[candidates->raced++];
@@ -268,7 +263,7 @@ static void add_other_widths(struct search *search)
     }
     struct candidate narrower = current(entry, below);
     candidates_add(&search->candidates, narrower);
-    if (entry->subject.inputs) {
+    if (is_tiled(entry->subject.topic)) {
         narrower.choice.tiling.columns *= 2;
         narrower.choice.tiling.own_columns *= 2;
         candidates_add(&search->candidates, narrower);
@@ -286,6 +281,10 @@ static bool search_rule(struct tuner *tuner, struct entry *entry, uint32_t bucke
     struct search search = {entry, bucket, {tuner->method, entry->subject, width},
                             {current(entry, bucket)}, {entry->subject, width}};
     struct candidates *candidates = &search.candidates;
+    if (entry->subject.routed == ROUTED_YES && !is_searched(width)) {
+        entry->rules[bucket].choice = entry->rules[bucket + 1].choice; // no item asks for it
+        return true;
+    }
     candidates_add(candidates, search.heat[0]);
     candidates->raced = candidates->count;
     add_other_widths(&search);

@@ -64,6 +64,11 @@ static struct plan plan_for(const struct question *question, uint32_t context)
     return plan;
 }
 
+static bool is_addressable(const struct plan *plan)
+{
+    return !plan->footprint.pages_max || plan->capacity.pages <= plan->footprint.pages_max;
+}
+
 // In tokens; 0 if not even a page fits. Work space may grow with the context too, so this searches.
 static uint32_t largest_context(const struct question *question, uint32_t most_pages,
                                 uint64_t bytes)
@@ -72,7 +77,7 @@ static uint32_t largest_context(const struct question *question, uint32_t most_p
     while (fits < most_pages) {
         uint32_t pages = fits + DIVIDE_UP(most_pages - fits, 2);
         struct plan plan = plan_for(question, pages * PAGE_TOKENS);
-        if (plan_total(&plan) <= bytes)
+        if (plan_total(&plan) <= bytes && is_addressable(&plan))
             fits = pages;
         else
             most_pages = pages - 1;
@@ -122,6 +127,9 @@ bool plan_make(struct plan *plan, const struct executor *executor, const struct 
         return FAIL(
             error, "requests need %s beside the model, but %s is free on the host; lower %s",
             size_text(demand->service_bytes).text, size_text(budget.host).text, demand->remedy);
+    if (plan_total(plan) <= plan_available(plan) && !is_addressable(plan))
+        return FAIL(error, "%s can address a context of %u tokens at most; lower %s", executor->device,
+                    plan->footprint.pages_max * PAGE_TOKENS, demand->remedy);
     return plan_total(plan) <= plan_available(plan) || refuse(&question, plan, error);
 }
 

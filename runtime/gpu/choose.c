@@ -86,6 +86,11 @@ static void find_matrix_cores(struct gpu *gpu)
             gpu->features.core_depth = shape->KSize;
         }
     }
+    for (const VkCooperativeMatrixPropertiesKHR *shape = shapes; shape < shapes + count; shape++)
+        gpu->features.half_cores |= shape->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && shape->BType == shape->AType &&
+            shape->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && shape->ResultType == shape->CType &&
+            shape->scope == VK_SCOPE_SUBGROUP_KHR && shape->MSize == gpu->features.core_side &&
+            shape->NSize == shape->MSize && shape->KSize == shape->MSize;
 }
 
 static uint64_t largest_heap(VkPhysicalDevice device)

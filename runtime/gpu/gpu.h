@@ -16,6 +16,7 @@ struct gpu_features {
     bool dot; // packed 8-bit dot products, in hardware
     uint32_t core_side,
         core_depth; // 8-bit matrix cores multiply side x depth by depth x side; or 0
+    bool half_cores; // f16 ones multiply side x side by side x side too
     uint64_t heap_bytes, block_bytes_max;
 };
 
@@ -42,7 +43,7 @@ bool gpu_download(struct gpu *gpu, uint64_t address, uint64_t bytes, struct erro
 
 // ---- Pipelines ----
 
-enum { GPU_CONSTANTS_MAX = 14, GPU_ARGUMENT_BYTES = 128 };
+enum { GPU_CONSTANTS_MAX = 16, GPU_ARGUMENT_BYTES = 128 };
 
 struct gpu_shader {
     const char *name;
