@@ -46,12 +46,8 @@ static const char *const ROUTED[] = {"either", "no", "yes"};
 static const char *const NO_YES[] = {"no", "yes"};
 
 static const struct field CONDITION[] = {
-    {"product", 0, 3, PRODUCTS},
-    {"routed", 0, 2, ROUTED},
-    {"inputs", 0, 1 << 30, NULL},
-    {"outputs", 0, 1 << 30, NULL},
-    {"width", 0, STEP_ROWS_MAX, NULL},
-    {0},
+    {"product", 0, 3, PRODUCTS},   {"routed", 0, 2, ROUTED},          {"inputs", 0, 1 << 30, NULL},
+    {"outputs", 0, 1 << 30, NULL}, {"width", 0, STEP_ROWS_MAX, NULL}, {0},
 };
 
 // clang-format off

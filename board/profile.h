@@ -60,7 +60,8 @@ struct condition {
 };
 
 // Only a rule for `any` covers this.
-#define CONDITION_ANY ((struct condition){UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX})
+#define CONDITION_ANY                                                                              \
+    ((struct condition){UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX})
 
 union choice {
     struct arithmetic arithmetic;

@@ -59,7 +59,7 @@ struct delta_net {
     uint32_t key_heads, value_heads, head_size;
     // For `out`, head h moves to place (h % key_heads) * (value_heads / key_heads) + h / key_heads.
     bool grouped;
-    bool neighbours_share; // head h reads key head h / (value_heads / key_heads) instead
+    bool neighbours_share;    // head h reads key head h / (value_heads / key_heads) instead
     const float *convolution; // [channel of q, k and v][CONVOLUTION_TAPS], the oldest tap first
     const float *decay_rate;  // [value_heads]; negative
     const float *decay_bias;  // [value_heads]
@@ -69,14 +69,15 @@ struct delta_net {
 enum activation {
     ACTIVATION_SILU,    // silu(gate) * up
     ACTIVATION_CLAMPED, // silu(min(gate, limit)) * clamp(up, -limit, limit)
-    ACTIVATION_OSS,     // g * logistic(1.702 g) * (clamp(up, -limit, limit) + 1), g = min(gate, limit)
+    ACTIVATION_OSS, // g * logistic(1.702 g) * (clamp(up, -limit, limit) + 1), g = min(gate, limit)
 };
 
 // `in` gives the shared expert's gate and up, then the router's `count` logits, then the shared
 // expert's own logit. Where there is no shared expert it gives the router's alone, and `out` has no
 // parts. The op adds up, in this order:
 //
-//  - the `used` experts of the largest logits, largest first and of equals the lowest, each weighted
+//  - the `used` experts of the largest logits, largest first and of equals the lowest, each
+//  weighted
 //    by the softmax over all logits or, if `normalised`, over the chosen ones;
 //  - logistic(its logit) * out(silu(gate) * up), for the shared expert.
 //

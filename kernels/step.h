@@ -20,8 +20,8 @@ struct step {
     uint32_t run_count;
     const struct run *runs; // their rows lie end to end, in this order
     uint32_t row_count;
-    const uint32_t *tokens; // [row_count]
-    uint32_t output_count;  // may be 0
+    const uint32_t *tokens;      // [row_count]
+    uint32_t output_count;       // may be 0
     const uint32_t *output_rows; // the rows whose logits are wanted, rising
 };
 

@@ -11,10 +11,13 @@ static struct bank bank_for(const struct projection *projection, const struct pr
     const struct matrix *matrix = &part->matrix;
     uint32_t trits = matrix->format->trits_per_scale;
     uint32_t hadamard = part->rotated ? projection->rotation.block : 0;
-    bool dense = may_be_dense && matrix->format->block_values == 1 && matrix->outputs <= DENSE_ROWS_MAX;
+    bool dense =
+        may_be_dense && matrix->format->block_values == 1 && matrix->outputs <= DENSE_ROWS_MAX;
     // A rotation spreads outliers over its block. Without one they need finer scales.
     return (struct bank){.parts = part,
-                         .topic = trits ? TOPIC_TERNARY : dense ? TOPIC_DENSE : TOPIC_BLOCKS,
+                         .topic = trits   ? TOPIC_TERNARY
+                                  : dense ? TOPIC_DENSE
+                                          : TOPIC_BLOCKS,
                          .inputs = matrix->inputs,
                          .scales = trits ? TILE_INPUTS / trits : 0,
                          .hadamard = hadamard,
@@ -27,7 +30,8 @@ static bool belong_together(const struct bank *a, const struct bank *b)
            (a->topic == TOPIC_TERNARY || bank_format(a) == bank_format(b));
 }
 
-static void gather_parts(struct banks *banks, const struct projection *projection, uint32_t experts, bool may_be_dense)
+static void gather_parts(struct banks *banks, const struct projection *projection, uint32_t experts,
+                         bool may_be_dense)
 {
     uint32_t outputs = 0;
     for (uint32_t i = 0; i < projection->part_count; i++) {
@@ -55,7 +59,7 @@ static void pair_if_possible(struct banks *gate_up, const struct banks *down)
 // Halves banks, by experts or else by rows, until each fits one allocation.
 static void cut_large_banks(struct banks *banks)
 {
-    FOR_EACH_BANK(bank, banks) {
+    FOR_EACH_BANK (bank, banks) {
         while (bank_bytes(bank, PACKING_CODES) > BANK_BYTES_MAX && banks->count < BANKS_MAX &&
                (bank->experts ? bank->experts > 1 : !bank->paired)) {
             struct bank *rest = &banks->all[banks->count++];
@@ -104,8 +108,9 @@ bool ops_are_exact(const struct op_list *ops)
 
 uint32_t bank_product(const struct bank *bank, const struct method *method)
 {
-    return bank->topic == TOPIC_TERNARY ? method->arithmetic.product
-           : bank->topic == TOPIC_BLOCKS ? PRODUCT_F16 : PRODUCT_FLOAT;
+    return bank->topic == TOPIC_TERNARY  ? method->arithmetic.product
+           : bank->topic == TOPIC_BLOCKS ? PRODUCT_F16
+                                         : PRODUCT_FLOAT;
 }
 
 uint32_t bank_block_inputs(const struct bank *bank)
@@ -116,7 +121,8 @@ uint32_t bank_block_inputs(const struct bank *bank)
 
 uint32_t bank_unit_bytes(const struct bank *bank)
 {
-    return bank_block_inputs(bank) / bank_format(bank)->block_values * bank_format(bank)->block_bytes;
+    return bank_block_inputs(bank) / bank_format(bank)->block_values *
+           bank_format(bank)->block_bytes;
 }
 
 uint32_t bank_strip_rows(const struct bank *bank)
@@ -129,17 +135,20 @@ uint64_t bank_strip_bytes(const struct bank *bank, uint32_t packing)
     if (bank->topic == TOPIC_DENSE)
         return matrix_row_bytes(&bank->parts->matrix);
     uint64_t blocks = DIVIDE_UP(bank->inputs, bank_block_inputs(bank));
-    return blocks * (bank->topic == TOPIC_TERNARY ? TILE_BYTES(packing, bank->scales) : TILE_ROWS * bank_unit_bytes(bank));
+    return blocks * (bank->topic == TOPIC_TERNARY ? TILE_BYTES(packing, bank->scales)
+                                                  : TILE_ROWS * bank_unit_bytes(bank));
 }
 
 uint64_t bank_bytes(const struct bank *bank, uint32_t packing)
 {
-    return bank_strip_bytes(bank, packing) * DIVIDE_UP(bank->outputs, bank_strip_rows(bank)) * GREATER(bank->experts, 1);
+    return bank_strip_bytes(bank, packing) * DIVIDE_UP(bank->outputs, bank_strip_rows(bank)) *
+           GREATER(bank->experts, 1);
 }
 
 uint64_t bank_feed_bytes(const struct bank *bank, const struct method *method)
 {
     if (bank->topic == TOPIC_DENSE)
         return bank->inputs * sizeof(float);
-    return (uint64_t)DIVIDE_UP(bank->inputs, TILE_INPUTS) * RECORD_BYTES(bank_product(bank, method), bank->group);
+    return (uint64_t)DIVIDE_UP(bank->inputs, TILE_INPUTS) *
+           RECORD_BYTES(bank_product(bank, method), bank->group);
 }

@@ -50,7 +50,8 @@ uint32_t bank_product(const struct bank *bank, const struct method *method);
 uint32_t bank_block_inputs(const struct bank *bank);
 uint32_t bank_unit_bytes(const struct bank *bank);
 
-// Rows are stored in strips: a row of tiles, or one row of a dense bank. An expert has whole strips.
+// Rows are stored in strips: a row of tiles, or one row of a dense bank. An expert has whole
+// strips.
 uint32_t bank_strip_rows(const struct bank *bank);
 uint64_t bank_strip_bytes(const struct bank *bank, uint32_t packing);
 uint64_t bank_bytes(const struct bank *bank, uint32_t packing);

@@ -17,8 +17,9 @@ bool cargo_equal(const struct cargo *a, const struct cargo *b)
     const struct bank *one = a->source, *other = b->source;
     return one->parts->matrix.data == other->parts->matrix.data && one->part_count == 1 &&
            other->part_count == 1 && bank_format(one) == bank_format(other) &&
-           one->topic == other->topic && one->inputs == other->inputs && one->outputs == other->outputs &&
-           one->first_row == other->first_row && one->first_expert == other->first_expert && one->paired == other->paired;
+           one->topic == other->topic && one->inputs == other->inputs &&
+           one->outputs == other->outputs && one->first_row == other->first_row &&
+           one->first_expert == other->first_expert && one->paired == other->paired;
 }
 
 uint32_t cargo_codebook_entries(const struct codebook *codebook)
@@ -33,7 +34,8 @@ uint64_t cargo_codebook_bytes(const struct codebook *codebook)
 
 // The part that holds a row of one of the bank's experts. `row` becomes its number there, where the
 // rows of all experts follow each other.
-static const struct projection_part *part_with(const struct bank *bank, uint32_t expert, uint32_t *row)
+static const struct projection_part *part_with(const struct bank *bank, uint32_t expert,
+                                               uint32_t *row)
 {
     const struct projection_part *part = bank->parts;
     *row = bank->first_row + (bank->paired ? *row / 2 + *row % 2 * (bank->outputs / 2) : *row);
@@ -70,7 +72,8 @@ static uint32_t word_of(const struct cargo *cargo, uint32_t index)
     union {
         float value;
         uint32_t word;
-    } item = {cargo->kind == CARGO_BIASES ? bias_of(cargo->source, index) : ((const float *)cargo->source)[index]};
+    } item = {cargo->kind == CARGO_BIASES ? bias_of(cargo->source, index)
+                                          : ((const float *)cargo->source)[index]};
     if (cargo->kind == CARGO_TURNS)
         return (uint32_t)llround(ldexp(fmod(item.value / (2 * M_PI), 1), 32));
     return item.word;
@@ -130,23 +133,27 @@ static void release_strips(const struct bank *bank, uint32_t first, uint32_t end
 {
     uint32_t strips = strips_of_one(bank), rows = bank_strip_rows(bank), before = 0;
     uint32_t from = bank->first_row + first * rows, to = bank->first_row + end * rows;
-    for (const struct projection_part *part = bank->parts; part < bank->parts + bank->part_count; part++) {
+    for (const struct projection_part *part = bank->parts; part < bank->parts + bank->part_count;
+         part++) {
         uint32_t outputs = part->matrix.outputs;
         if (bank->experts || bank->paired)
-            matrix_release_rows(&part->matrix, (bank->first_expert + first / strips) * outputs, (end / strips - first / strips) * outputs);
+            matrix_release_rows(&part->matrix, (bank->first_expert + first / strips) * outputs,
+                                (end / strips - first / strips) * outputs);
         else if (from < before + outputs && to > before)
-            matrix_release_rows(&part->matrix, GREATER(from, before) - before, LESSER(to, before + outputs) - GREATER(from, before));
+            matrix_release_rows(&part->matrix, GREATER(from, before) - before,
+                                LESSER(to, before + outputs) - GREATER(from, before));
         before += outputs;
     }
 }
 
-static bool upload_weights(struct gpu *gpu, struct pool *pool, const struct cargo *cargo, uint32_t packing,
-                           struct progress *progress, struct error *error)
+static bool upload_weights(struct gpu *gpu, struct pool *pool, const struct cargo *cargo,
+                           uint32_t packing, struct progress *progress, struct error *error)
 {
     const struct bank *bank = cargo->source;
     uint64_t bytes = bank_strip_bytes(bank, packing);
     if (bytes > GPU_WINDOW_BYTES)
-        return FAIL(error, "tensor %s has rows too long for the GPU; use --device cpu", bank->parts->matrix.name);
+        return FAIL(error, "tensor %s has rows too long for the GPU; use --device cpu",
+                    bank->parts->matrix.name);
     struct filling filling = {.bank = bank, .packing = packing, .window = gpu_window(gpu)};
     for (uint32_t first = 0, strips = (uint32_t)(cargo->bytes / bytes); first < strips;) {
         uint32_t count = LESSER(strips - first, (uint32_t)(GPU_WINDOW_BYTES / bytes));
@@ -175,8 +182,9 @@ bool cargo_upload(struct gpu *gpu, struct pool *pool, const struct cargo *cargo,
         total += cargo[i].kind == CARGO_WEIGHTS ? cargo[i].bytes : 0;
     struct progress progress = progress_begin("loading weights", total);
     for (uint32_t i = 0; i < count; i++)
-        if (cargo[i].kind == CARGO_WEIGHTS ? !upload_weights(gpu, pool, &cargo[i], packing, &progress, error)
-                                           : !upload_vector(gpu, &cargo[i], error))
+        if (cargo[i].kind == CARGO_WEIGHTS
+                ? !upload_weights(gpu, pool, &cargo[i], packing, &progress, error)
+                : !upload_vector(gpu, &cargo[i], error))
             return false;
     return true;
 }

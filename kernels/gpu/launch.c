@@ -4,9 +4,11 @@
 
 enum { SURVEY_THREADS = 256 };
 
-struct rotating rotating_for(const struct launcher *launcher, const struct bank *bank, uint32_t wanted_values)
+struct rotating rotating_for(const struct launcher *launcher, const struct bank *bank,
+                             uint32_t wanted_values)
 {
-    uint32_t threads = LESSER(GREATER(bank->hadamard, wanted_values) / 4, launcher->method->features.threads_max);
+    uint32_t threads =
+        LESSER(GREATER(bank->hadamard, wanted_values) / 4, launcher->method->features.threads_max);
     return (struct rotating){GREATER(bank->hadamard, 4 * threads), threads};
 }
 
@@ -15,11 +17,13 @@ struct unit_constants unit_constants_of(const struct bank *bank)
     const struct codebook *codebook = bank_format(bank)->codebook;
     if (bank->topic != TOPIC_BLOCKS)
         return (struct unit_constants){FORMAT_F16, 64, 128, 0, 1}; // unused, but valid
-    return (struct unit_constants){bank_format(bank)->id, bank_block_inputs(bank), bank_unit_bytes(bank),
-                                   codebook ? codebook->width : 0, codebook ? cargo_codebook_entries(codebook) : 1};
+    return (struct unit_constants){bank_format(bank)->id, bank_block_inputs(bank),
+                                   bank_unit_bytes(bank), codebook ? codebook->width : 0,
+                                   codebook ? cargo_codebook_entries(codebook) : 1};
 }
 
-static void launch_embedding(const struct launcher *launcher, const struct placed_op *op, const struct bank *table)
+static void launch_embedding(const struct launcher *launcher, const struct placed_op *op,
+                             const struct bank *table)
 {
     const struct layout *layout = launcher->layout;
     const struct embed_arguments arguments = {
@@ -36,8 +40,10 @@ static void launch_embedding(const struct launcher *launcher, const struct place
     struct rotating shape = rotating_for(launcher, table, 512);
     struct unit_constants unit = unit_constants_of(table);
     struct gpu_grid grid = {DIVIDE_UP(table->inputs, shape.values), launcher->width, 1};
-    LAUNCH(launcher, VARIANT(embed, shape.threads, unit.FORMAT, unit.UNIT_INPUTS, unit.UNIT_BYTES, unit.CODEBOOK_WIDTH,
-                             unit.CODEBOOK_ENTRIES, launcher->method->packing, table->scales, table->hadamard),
+    LAUNCH(launcher,
+           VARIANT(embed, shape.threads, unit.FORMAT, unit.UNIT_INPUTS, unit.UNIT_BYTES,
+                   unit.CODEBOOK_WIDTH, unit.CODEBOOK_ENTRIES, launcher->method->packing,
+                   table->scales, table->hadamard),
            grid, arguments);
 }
 
@@ -48,7 +54,8 @@ void launch_route(const struct launcher *launcher, const struct placed_op *op)
     bool shared = op->op->out.part_count != 0;
     struct route_arguments arguments = {
         .counts = layout->step,
-        .logits = layout->projected + sizeof(float) * (op->op->in.outputs - experts->count - shared),
+        .logits =
+            layout->projected + sizeof(float) * (op->op->in.outputs - experts->count - shared),
         .choices = layout->choices,
         .sources = layout->sources,
         .items = layout->items,
@@ -60,7 +67,9 @@ void launch_route(const struct launcher *launcher, const struct placed_op *op)
     struct expert_lists lists = expert_lists_of(launcher, op);
     memcpy(arguments.limits, lists.limits, sizeof lists.limits);
     uint32_t threads = launcher->width <= 8 ? 256 : launcher->method->features.threads_max;
-    LAUNCH(launcher, VARIANT(route, threads, experts->count, experts->used, shared, experts->normalised, launcher->width == 1),
+    LAUNCH(launcher,
+           VARIANT(route, threads, experts->count, experts->used, shared, experts->normalised,
+                   launcher->width == 1),
            ((struct gpu_grid){1, 1, 1}), arguments);
 }
 
@@ -106,7 +115,7 @@ void launch_op(const struct launcher *launcher, const struct placed_op *op)
     if (op->op->kind != OP_EMBED)
         launch_layer(launcher, op);
     else
-        FOR_EACH_BANK(table, &op->sides[SIDE_IN])
+        FOR_EACH_BANK (table, &op->sides[SIDE_IN])
             launch_embedding(launcher, op, table);
     launch_barrier(launcher);
 }
@@ -132,6 +141,7 @@ void launch_sampling(const struct launcher *launcher)
     launch_barrier(launcher);
     LAUNCH(launcher, VARIANT(survey, SURVEY_THREADS, vocabulary), chunks, arguments);
     launch_barrier(launcher);
-    LAUNCH(launcher, VARIANT(choose, launcher->method->features.threads_max, vocabulary), each, arguments);
+    LAUNCH(launcher, VARIANT(choose, launcher->method->features.threads_max, vocabulary), each,
+           arguments);
     launch_barrier(launcher);
 }

@@ -15,8 +15,8 @@ struct launcher {
 void launch_op(const struct launcher *launcher, const struct placed_op *op);
 void launch_sampling(const struct launcher *launcher);
 
-// The stages of a layer op, for those who time them apart. None ends with a barrier. A side may need
-// no feeds made, which launch_feeds says by returning false.
+// The stages of a layer op, for those who time them apart. None ends with a barrier. A side may
+// need no feeds made, which launch_feeds says by returning false.
 bool launch_feeds(const struct launcher *launcher, const struct placed_op *op, enum side side);
 void launch_products(const struct launcher *launcher, const struct placed_op *op, enum side side);
 void launch_route(const struct launcher *launcher, const struct placed_op *op);
@@ -46,14 +46,16 @@ static inline void launch_barrier(const struct launcher *launcher)
 // The address of the count of columns that the op's unrouted products have.
 static inline uint64_t launch_live_rows(const struct launcher *launcher, const struct placed_op *op)
 {
-    return launcher->layout->step + (op->op->kind == OP_HEAD ? offsetof(struct step_counts, outputs) : offsetof(struct step_counts, rows));
+    return launcher->layout->step + (op->op->kind == OP_HEAD ? offsetof(struct step_counts, outputs)
+                                                             : offsetof(struct step_counts, rows));
 }
 
 // A workgroup that holds whole blocks of the bank's rotation, four values to a thread where it can.
 struct rotating {
     uint32_t values, threads;
 };
-struct rotating rotating_for(const struct launcher *launcher, const struct bank *bank, uint32_t wanted_values);
+struct rotating rotating_for(const struct launcher *launcher, const struct bank *bank,
+                             uint32_t wanted_values);
 
 struct unit_constants {
     UNIT_CONSTANTS(CONSTANT_MEMBER)

@@ -3,17 +3,20 @@
 
 // These three say where the feed's values come from, and return the constants that go with that.
 
-static struct prepare_constants from_residual(struct prepare_arguments *arguments, const struct layout *layout,
+static struct prepare_constants from_residual(struct prepare_arguments *arguments,
+                                              const struct layout *layout,
                                               const struct placed_op *placed)
 {
     arguments->values = placed->earlier_residual;
     arguments->value_stride = layout->ops->width;
     arguments->weights = placed->norm;
-    return (struct prepare_constants){.SOURCE = placed->op->kind == OP_HEAD ? SOURCE_OUTPUT_NORM : SOURCE_NORM,
+    return (struct prepare_constants){.SOURCE = placed->op->kind == OP_HEAD ? SOURCE_OUTPUT_NORM
+                                                                            : SOURCE_NORM,
                                       .CHOICES = placed->earlier_choices};
 }
 
-static struct prepare_constants from_experts(struct prepare_arguments *arguments, const struct layout *layout,
+static struct prepare_constants from_experts(struct prepare_arguments *arguments,
+                                             const struct layout *layout,
                                              const struct experts *experts)
 {
     arguments->live = layout->tallies + EXPERT_LISTS * sizeof(uint32_t);
@@ -22,10 +25,12 @@ static struct prepare_constants from_experts(struct prepare_arguments *arguments
     arguments->values = arguments->gates + experts->down.inputs * sizeof(float);
     arguments->gate_stride = arguments->value_stride = experts->gate_up.outputs;
     arguments->limit = experts->limit;
-    return (struct prepare_constants){.SOURCE = SOURCE_ACTIVATION, .ACTIVATION = 1 + experts->activation};
+    return (struct prepare_constants){.SOURCE = SOURCE_ACTIVATION,
+                                      .ACTIVATION = 1 + experts->activation};
 }
 
-static struct prepare_constants from_mixer(struct prepare_arguments *arguments, const struct layout *layout,
+static struct prepare_constants from_mixer(struct prepare_arguments *arguments,
+                                           const struct layout *layout,
                                            const struct placed_op *placed)
 {
     const struct op *op = placed->op;
@@ -36,8 +41,10 @@ static struct prepare_constants from_mixer(struct prepare_arguments *arguments, 
     if (op->kind == OP_ATTENTION) {
         arguments->weights = layout->statistics;
         arguments->sinks = placed->attention.sinks;
-        return (struct prepare_constants){.SOURCE = op->attention.gated ? SOURCE_GATED_ATTENTION : SOURCE_ATTENTION,
-                                          .HEAD = op->attention.head_size, .SINKS = op->attention.sinks != NULL};
+        return (struct prepare_constants){.SOURCE = op->attention.gated ? SOURCE_GATED_ATTENTION
+                                                                        : SOURCE_ATTENTION,
+                                          .HEAD = op->attention.head_size,
+                                          .SINKS = op->attention.sinks != NULL};
     }
     if (op->kind == OP_DELTA_NET) {
         const struct delta_net *net = &op->delta_net;
@@ -48,14 +55,15 @@ static struct prepare_constants from_mixer(struct prepare_arguments *arguments, 
     }
     arguments->values = layout->projected + op->out.inputs * sizeof(float);
     arguments->value_stride = arguments->gate_stride;
-    return (struct prepare_constants){.SOURCE = SOURCE_ACTIVATION, .ACTIVATION = 1 + ACTIVATION_SILU};
+    return (struct prepare_constants){.SOURCE = SOURCE_ACTIVATION,
+                                      .ACTIVATION = 1 + ACTIVATION_SILU};
 }
 
 bool launch_feeds(const struct launcher *launcher, const struct placed_op *op, enum side side)
 {
     const struct layout *layout = launcher->layout;
     bool launched = false;
-    FOR_EACH_BANK(bank, &op->sides[side]) {
+    FOR_EACH_BANK (bank, &op->sides[side]) {
         if (!bank->makes_feed)
             continue;
         struct prepare_arguments arguments = {
@@ -70,9 +78,10 @@ bool launch_feeds(const struct launcher *launcher, const struct placed_op *op, e
             .columns = launcher->width,
             .epsilon = layout->ops->epsilon,
         };
-        struct prepare_constants constants = side == SIDE_OUT    ? from_mixer(&arguments, layout, op)
-                                             : side == SIDE_DOWN ? from_experts(&arguments, layout, &op->op->experts)
-                                                                 : from_residual(&arguments, layout, op);
+        struct prepare_constants constants =
+            side == SIDE_OUT    ? from_mixer(&arguments, layout, op)
+            : side == SIDE_DOWN ? from_experts(&arguments, layout, &op->op->experts)
+                                : from_residual(&arguments, layout, op);
         constants.INPUTS = bank->inputs;
         constants.HEAD = constants.HEAD ? constants.HEAD : 32;
         constants.HADAMARD = bank->hadamard;
@@ -81,7 +90,9 @@ bool launch_feeds(const struct launcher *launcher, const struct placed_op *op, e
         // Each workgroup of a norm reads the whole row, which is dear if it also adds up experts.
         struct rotating shape = rotating_for(launcher, bank, constants.CHOICES ? 2048 : 512);
         struct gpu_grid grid = {DIVIDE_UP(bank->inputs, shape.values), arguments.columns, 1};
-        LAUNCH(launcher, shader_variant(&prepare_shader, shape.threads, &constants, sizeof constants), grid, arguments);
+        LAUNCH(launcher,
+               shader_variant(&prepare_shader, shape.threads, &constants, sizeof constants), grid,
+               arguments);
         launched = true;
     }
     return launched;

@@ -31,7 +31,9 @@ static void launch_store(const struct launcher *launcher, const struct placed_op
     LAUNCH(launcher,
            VARIANT(store, threads, attention->head_size,
                    launcher->method->arithmetic.half_attention,
-                   .NORMED = !attention->query_norm ? NORM_NONE : attention->whole_norm ? NORM_WHOLE : NORM_HEADS),
+                   .NORMED = !attention->query_norm  ? NORM_NONE
+                             : attention->whole_norm ? NORM_WHOLE
+                                                     : NORM_HEADS),
            grid, arguments);
     launch_barrier(launcher);
 }
@@ -65,8 +67,9 @@ void launch_attention(const struct launcher *launcher, const struct placed_op *o
         .spread = arithmetic->spread,
         .window = attention->window ? attention->window : INT32_MAX,
     };
-    struct attention_tiling tiling =
-        method_choose(launcher->method, TOPIC_ATTENTION, (struct condition){.width = launcher->width}).attention;
+    struct attention_tiling tiling = method_choose(launcher->method, TOPIC_ATTENTION,
+                                                   (struct condition){.width = launcher->width})
+                                         .attention;
     uint32_t sharing = attention->heads / attention->kv_heads;
     if (launcher->width > layout->split_rows) {
         uint32_t heads = largest_divisor(sharing, tiling.heads);
@@ -107,8 +110,9 @@ void launch_delta_net(const struct launcher *launcher, const struct placed_op *o
         .tail_stride = layout_tail_stride(net),
         .epsilon = layout->ops->epsilon,
     };
-    struct delta_tiling tiling =
-        method_choose(launcher->method, TOPIC_DELTA_NET, (struct condition){.width = launcher->width}).delta;
+    struct delta_tiling tiling = method_choose(launcher->method, TOPIC_DELTA_NET,
+                                               (struct condition){.width = launcher->width})
+                                     .delta;
     uint32_t values = LESSER(tiling.values, net->head_size);
     struct gpu_grid grid = {net->value_heads * (net->head_size / values),
                             LESSER(launcher->width, layout->capacity.slots), 1};

@@ -12,7 +12,9 @@ enum {
 static struct condition condition_of(const struct bank *bank, uint32_t width)
 {
     return (struct condition){.routed = bank->experts ? ROUTED_YES : ROUTED_NO,
-                              .inputs = bank->inputs, .outputs = bank->outputs, .width = width};
+                              .inputs = bank->inputs,
+                              .outputs = bank->outputs,
+                              .width = width};
 }
 
 static struct tiling tiling_of(const struct method *method, const struct bank *bank, uint32_t width)
@@ -24,14 +26,16 @@ static struct tiling tiling_of(const struct method *method, const struct bank *b
 }
 
 // Short rows have fewer blocks than a rule may have splits. Their threads take more rows instead.
-static struct tiling fitted(const struct method *method, const struct bank *bank, struct tiling tiling)
+static struct tiling fitted(const struct method *method, const struct bank *bank,
+                            struct tiling tiling)
 {
     uint32_t blocks = DIVIDE_UP(bank->inputs, bank_block_inputs(bank));
     if (method->exact || tiling.splits <= blocks)
         return tiling;
     union choice fewer = {.tiling = tiling};
     fewer.tiling.splits = blocks;
-    while (2 * tiling_threads(method, &fewer.tiling) <= LESSER(tiling_threads(method, &tiling), 256))
+    while (2 * tiling_threads(method, &fewer.tiling) <=
+           LESSER(tiling_threads(method, &tiling), 256))
         fewer.tiling.rows *= 2;
     return method_allows(method, bank->topic, &fewer) ? fewer.tiling : tiling;
 }
@@ -54,17 +58,20 @@ static struct gpu_variant tiled_variant(const struct method *method, const struc
         };
         struct product_constants product;
         uint32_t last[2];
-    } all = {.unit = unit_constants_of(bank), .product = product,
+    } all = {.unit = unit_constants_of(bank),
+             .product = product,
              .last = {tiling.depth, GREATER(tiling_exchanged(method, &tiling), 1)}};
     if (ternary)
-        all.trits = (__typeof__(all.trits)){method->packing, bank->scales, bank->group, method->arithmetic.product};
+        all.trits = (__typeof__(all.trits)){method->packing, bank->scales, bank->group,
+                                            method->arithmetic.product};
     if (tiling.cores) {
         all.last[0] = method->features.core_side;
         all.last[1] = method->features.core_depth;
     }
     const struct gpu_shader *const shaders[2][2] = {{&blocks_shader, &blocks_cores_shader},
                                                     {&ternary_shader, &ternary_cores_shader}};
-    return shader_variant(shaders[ternary][tiling.cores], tiling_threads(method, &tiling), &all, sizeof all);
+    return shader_variant(shaders[ternary][tiling.cores], tiling_threads(method, &tiling), &all,
+                          sizeof all);
 }
 
 static struct gpu_grid grid_for(uint32_t x, uint32_t row_groups)
@@ -73,39 +80,48 @@ static struct gpu_grid grid_for(uint32_t x, uint32_t row_groups)
     return (struct gpu_grid){x, DIVIDE_UP(row_groups, layers), layers};
 }
 
-static void launch_dense(const struct launcher *launcher, const struct bank *bank, const struct product_arguments *arguments)
+static void launch_dense(const struct launcher *launcher, const struct bank *bank,
+                         const struct product_arguments *arguments)
 {
     const struct method *method = launcher->method;
-    struct dense_tiling tiling = method_choose(method, TOPIC_DENSE, condition_of(bank, launcher->width)).dense;
+    struct dense_tiling tiling =
+        method_choose(method, TOPIC_DENSE, condition_of(bank, launcher->width)).dense;
     uint32_t passes = DIVIDE_UP(launcher->width, tiling.columns);
-    uint32_t threads = (method->exact ? EXACT_SUBGROUPS : tiling.subgroups) * method->features.subgroup;
-    LAUNCH(launcher, VARIANT(dense, threads, bank_format(bank)->id, bank->inputs, tiling.rows,
-                             DIVIDE_UP(launcher->width, passes), bank->biased),
+    uint32_t threads =
+        (method->exact ? EXACT_SUBGROUPS : tiling.subgroups) * method->features.subgroup;
+    LAUNCH(launcher,
+           VARIANT(dense, threads, bank_format(bank)->id, bank->inputs, tiling.rows,
+                   DIVIDE_UP(launcher->width, passes), bank->biased),
            grid_for(passes, DIVIDE_UP(bank->outputs, tiling.rows)), *arguments);
 }
 
 // For columns that come `width` at a time, in at most `items` items.
-static void launch_tiled(const struct launcher *launcher, const struct bank *bank, uint32_t width, uint32_t items,
-                         struct product_constants product, struct product_arguments arguments)
+static void launch_tiled(const struct launcher *launcher, const struct bank *bank, uint32_t width,
+                         uint32_t items, struct product_constants product,
+                         struct product_arguments arguments)
 {
     const struct method *method = launcher->method;
-    struct tiling tiling = fitted(method, bank, tiling_narrowed(tiling_of(method, bank, width), width));
+    struct tiling tiling =
+        fitted(method, bank, tiling_narrowed(tiling_of(method, bank, width), width));
     product.ROWS = tiling.rows;
     product.COLUMNS = tiling.columns;
     product.OWN_ROWS = tiling.own_rows;
     product.OWN_COLUMNS = tiling.own_columns;
     product.SPLITS = tiling.splits;
-    product.SLICES = method->exact ? method_slices(method, bank->inputs, bank->outputs) : tiling.splits;
+    product.SLICES =
+        method->exact ? method_slices(method, bank->inputs, bank->outputs) : tiling.splits;
     arguments.passes = DIVIDE_UP(width, tiling.columns);
     uint32_t row_groups = DIVIDE_UP(bank->outputs, tiling.rows), x = items * arguments.passes;
     if (bank->experts)
         x = LESSER(x, GREATER(ROUTED_GROUPS / row_groups, EXPERTS_USED_MAX));
-    LAUNCH(launcher, tiled_variant(method, bank, tiling, product), grid_for(x, row_groups), arguments);
+    LAUNCH(launcher, tiled_variant(method, bank, tiling, product), grid_for(x, row_groups),
+           arguments);
 }
 
-static bool same_tilings(const struct method *method, const struct banks *banks, uint32_t width, uint32_t other)
+static bool same_tilings(const struct method *method, const struct banks *banks, uint32_t width,
+                         uint32_t other)
 {
-    FOR_EACH_BANK(bank, banks) {
+    FOR_EACH_BANK (bank, banks) {
         struct tiling a = tiling_of(method, bank, width), b = tiling_of(method, bank, other);
         if (memcmp(&a, &b, sizeof a) != 0)
             return false;
@@ -128,8 +144,9 @@ struct expert_lists expert_lists_of(const struct launcher *launcher, const struc
 }
 
 // The long items go first, so that the short ones fill in around them.
-static void launch_routed(const struct launcher *launcher, const struct placed_op *op, const struct bank *bank,
-                          struct product_constants product, struct product_arguments arguments)
+static void launch_routed(const struct launcher *launcher, const struct placed_op *op,
+                          const struct bank *bank, struct product_constants product,
+                          struct product_arguments arguments)
 {
     const struct layout *layout = launcher->layout;
     struct expert_lists lists = expert_lists_of(launcher, op);
@@ -137,12 +154,15 @@ static void launch_routed(const struct launcher *launcher, const struct placed_o
         uint32_t fewest_rows = i ? lists.limits[i - 1] + 1 : 1;
         arguments.live = layout->tallies + i * sizeof(uint32_t);
         arguments.items = layout->items + sizeof(struct expert_item) * i * layout->item_room;
-        launch_tiled(launcher, bank, lists.limits[i], LESSER(arguments.columns / fewest_rows, layout->item_room), product, arguments);
+        launch_tiled(launcher, bank, lists.limits[i],
+                     LESSER(arguments.columns / fewest_rows, layout->item_room), product,
+                     arguments);
     }
 }
 
 // Where a side's results go, and the floats between their columns.
-static void aim(struct product_arguments *arguments, const struct layout *layout, const struct placed_op *placed, enum side side)
+static void aim(struct product_arguments *arguments, const struct layout *layout,
+                const struct placed_op *placed, enum side side)
 {
     const struct op *op = placed->op;
     arguments->result_stride = layout->ops->width;
@@ -188,7 +208,8 @@ void launch_products(const struct launcher *launcher, const struct placed_op *op
         aim(&arguments, layout, op, side);
         arguments.results += bank->first_output * sizeof(float);
         if (bank->paired) {
-            arguments.results = layout->feeds[op->sides[bank->experts ? SIDE_DOWN : SIDE_OUT].all->feed];
+            arguments.results =
+                layout->feeds[op->sides[bank->experts ? SIDE_DOWN : SIDE_OUT].all->feed];
             product.ACTIVATION = 1 + (bank->experts ? op->op->experts.activation : ACTIVATION_SILU);
         }
         if (bank->experts) {

@@ -23,7 +23,8 @@ struct carver {
 static uint64_t carve(struct carver *carver, uint64_t bytes, uint64_t *account)
 {
     bytes = ROUND_UP(bytes, ALIGNMENT);
-    if (carver->used_bytes && carver->used_bytes + bytes > BLOCK_BYTES && carver->block + 1 < GPU_BLOCKS_MAX) {
+    if (carver->used_bytes && carver->used_bytes + bytes > BLOCK_BYTES &&
+        carver->block + 1 < GPU_BLOCKS_MAX) {
         carver->block++;
         carver->used_bytes = 0;
     }
@@ -34,7 +35,8 @@ static uint64_t carve(struct carver *carver, uint64_t bytes, uint64_t *account)
     return address;
 }
 
-static uint64_t carve_cargo(struct carver *carver, enum cargo_kind kind, const void *source, uint64_t bytes)
+static uint64_t carve_cargo(struct carver *carver, enum cargo_kind kind, const void *source,
+                            uint64_t bytes)
 {
     struct layout *layout = carver->layout;
     struct cargo cargo = {kind, source, bytes};
@@ -53,14 +55,18 @@ static uint64_t carve_floats(struct carver *carver, const float *values, uint32_
     return carve_cargo(carver, CARGO_FLOATS, values, count * sizeof *values);
 }
 
-static void place_bank(struct carver *carver, struct bank *bank, const struct projection *projection)
+static void place_bank(struct carver *carver, struct bank *bank,
+                       const struct projection *projection)
 {
     const struct codebook *codebook = bank_format(bank)->codebook;
-    bank->weights = carve_cargo(carver, CARGO_WEIGHTS, bank, bank_bytes(bank, carver->method->packing));
+    bank->weights =
+        carve_cargo(carver, CARGO_WEIGHTS, bank, bank_bytes(bank, carver->method->packing));
     if (bank->biased)
-        bank->biases = carve_cargo(carver, CARGO_BIASES, bank, sizeof(float) * bank->outputs * GREATER(bank->experts, 1));
+        bank->biases = carve_cargo(carver, CARGO_BIASES, bank,
+                                   sizeof(float) * bank->outputs * GREATER(bank->experts, 1));
     if (codebook)
-        bank->codebook = carve_cargo(carver, CARGO_CODEBOOK, codebook, cargo_codebook_bytes(codebook));
+        bank->codebook =
+            carve_cargo(carver, CARGO_CODEBOOK, codebook, cargo_codebook_bytes(codebook));
     if (bank->hadamard)
         bank->signs = carve_floats(carver, projection->rotation.signs, bank->inputs);
 }
@@ -69,22 +75,26 @@ static void place_bank(struct carver *carver, struct bank *bank, const struct pr
 static void place_banks(struct carver *carver, struct placed_op *placed)
 {
     const struct op *op = placed->op;
-    const struct projection *projections[] = {&op->in, &op->experts.gate_up, &op->out, &op->experts.down};
+    const struct projection *projections[] = {&op->in, &op->experts.gate_up, &op->out,
+                                              &op->experts.down};
     const struct bank *makers[FEEDS_MAX];
     banks_of(placed->sides, op);
     for (uint32_t side = 0, count = 0, first = 0; side < SIDE_COUNT; side++) {
         first = side >= SIDE_OUT ? count : 0;
-        FOR_EACH_BANK(bank, &placed->sides[side]) {
+        FOR_EACH_BANK (bank, &placed->sides[side]) {
             place_bank(carver, bank, projections[side]);
             uint32_t i = first;
-            while (i < count && (makers[i]->topic != bank->topic || makers[i]->group != bank->group ||
-                                 makers[i]->hadamard != bank->hadamard || makers[i]->signs != bank->signs))
+            while (i < count &&
+                   (makers[i]->topic != bank->topic || makers[i]->group != bank->group ||
+                    makers[i]->hadamard != bank->hadamard || makers[i]->signs != bank->signs))
                 i++;
             bank->feed = i;
-            bank->makes_feed = i == count && (side < SIDE_OUT || !placed->sides[side - SIDE_OUT].all->paired);
+            bank->makes_feed =
+                i == count && (side < SIDE_OUT || !placed->sides[side - SIDE_OUT].all->paired);
             if (i == count)
                 makers[count++] = bank;
-            uint64_t columns = (uint64_t)carver->layout->capacity.rows * (side == SIDE_DOWN ? op->experts.used : 1);
+            uint64_t columns = (uint64_t)carver->layout->capacity.rows *
+                               (side == SIDE_DOWN ? op->experts.used : 1);
             uint64_t bytes = (columns + FEED_SPARE_COLUMNS) * bank_feed_bytes(bank, carver->method);
             carver->feed_bytes[i] = GREATER(carver->feed_bytes[i], bytes);
         }
@@ -97,15 +107,20 @@ static void place_attention(struct carver *carver, struct placed_op *placed)
     struct layout *layout = carver->layout;
     uint32_t size = attention->head_size;
     bool whole = attention->whole_norm;
-    placed->attention.query_norm = carve_floats(carver, attention->query_norm, size * (whole ? attention->heads : 1));
-    placed->attention.key_norm = carve_floats(carver, attention->key_norm, size * (whole ? attention->kv_heads : 1));
+    placed->attention.query_norm =
+        carve_floats(carver, attention->query_norm, size * (whole ? attention->heads : 1));
+    placed->attention.key_norm =
+        carve_floats(carver, attention->key_norm, size * (whole ? attention->kv_heads : 1));
     placed->attention.sinks = carve_floats(carver, attention->sinks, attention->heads);
-    placed->attention.turns = carve_cargo(carver, CARGO_TURNS, attention->rope.frequencies, attention->rope.pairs * sizeof(uint32_t));
+    placed->attention.turns = carve_cargo(carver, CARGO_TURNS, attention->rope.frequencies,
+                                          attention->rope.pairs * sizeof(uint32_t));
     uint64_t page_bytes = sizeof(uint16_t) * 2 * PAGE_TOKENS * attention->kv_heads * size;
-    placed->attention.cache = carve(carver, layout->capacity.pages * page_bytes, &layout->footprint.kv);
+    placed->attention.cache =
+        carve(carver, layout->capacity.pages * page_bytes, &layout->footprint.kv);
     // A layer's pages are one allocation.
     uint64_t most = carver->method->features.block_bytes_max;
-    layout->footprint.pages_max = (uint32_t)LESSER((most ? most : 4 * GIB - 4) / page_bytes, UINT32_MAX);
+    layout->footprint.pages_max =
+        (uint32_t)LESSER((most ? most : 4 * GIB - 4) / page_bytes, UINT32_MAX);
     carver->heads = attention->heads;
     carver->attended = attention->heads * attention->head_size;
 }
@@ -170,15 +185,19 @@ static void place_work(struct carver *carver)
 static void place_route(struct carver *carver)
 {
     struct layout *layout = carver->layout;
-    uint64_t *work = &layout->footprint.work, rows = layout->capacity.rows, columns = rows * carver->used;
+    uint64_t *work = &layout->footprint.work, rows = layout->capacity.rows,
+             columns = rows * carver->used;
     layout->shared_column = (uint32_t)columns;
     layout->item_room = carver->experts + (uint32_t)columns / EXPERT_ITEM_ROWS;
-    layout->items = carve(carver, sizeof(struct expert_item) * EXPERT_LISTS * layout->item_room, work);
+    layout->items =
+        carve(carver, sizeof(struct expert_item) * EXPERT_LISTS * layout->item_room, work);
     layout->tallies = carve(carver, (EXPERT_LISTS + 1) * sizeof(uint32_t), work);
     layout->sources = carve(carver, columns * sizeof(uint32_t), work);
     layout->choices = carve(carver, (columns + rows) * 2 * sizeof(uint32_t), work);
-    layout->expert_projected = carve(carver, columns * carver->expert_projected * sizeof(float), work);
-    layout->expert_results = carve(carver, (columns + rows) * layout->ops->width * sizeof(float), work);
+    layout->expert_projected =
+        carve(carver, columns * carver->expert_projected * sizeof(float), work);
+    layout->expert_results =
+        carve(carver, (columns + rows) * layout->ops->width * sizeof(float), work);
 }
 
 static void note_experts(struct carver *carver, const struct placed_op *placed)
@@ -196,7 +215,9 @@ static void walk(struct carver *carver)
     carver->block = carver->used_bytes = layout->cargo_count = 0;
     layout->footprint = (struct footprint){0};
     for (uint32_t i = 0; i < COUNT_OF(layout->residuals); i++)
-        layout->residuals[i] = carve(carver, sizeof(float) * layout->capacity.rows * layout->ops->width, &layout->footprint.work);
+        layout->residuals[i] =
+            carve(carver, sizeof(float) * layout->capacity.rows * layout->ops->width,
+                  &layout->footprint.work);
     for (uint32_t i = 0, stream = 0, choices = 0; i < layout->ops->count; i++) {
         const struct op *op = &layout->ops->ops[i];
         struct placed_op *placed = &layout->placed[i];

@@ -8,8 +8,8 @@ struct placed_op {
     const struct op *op;
     uint64_t norm;
     struct banks sides[SIDE_COUNT];
-    // After an op with experts, the next one adds their results as it reads the residual stream, and
-    // moves the stream to the other of two buffers.
+    // After an op with experts, the next one adds their results as it reads the residual stream,
+    // and moves the stream to the other of two buffers.
     uint64_t earlier_residual, residual;
     uint32_t earlier_choices;
     union {
@@ -83,7 +83,7 @@ bool layout_place(struct layout *layout, struct arena *arena, struct gpu *gpu,
                   const struct capacity *capacity, struct error *error);
 
 static inline bool layout_upload(const struct layout *layout, struct gpu *gpu, struct pool *pool,
-                   const struct method *method, struct error *error)
+                                 const struct method *method, struct error *error)
 {
     return cargo_upload(gpu, pool, layout->cargo, layout->cargo_count, method->packing, error);
 }

@@ -5,7 +5,7 @@ _Static_assert(PROFILE_DOT == PRODUCT_DOT && PROFILE_HALF == PRODUCT_HALF &&
                "profiles and shaders number the products alike");
 
 enum {
-    OWN_RESULTS_MAX = 64,      // of a lane; more would spill on any GPU
+    OWN_RESULTS_MAX = 64, // of a lane; more would spill on any GPU
     CODEBOOK_BYTES_MAX = 16 << 10,
     EXCHANGE_BYTES = 16 << 10, // leaves room for several workgroups on a compute unit
 };
@@ -13,7 +13,8 @@ enum {
 void method_settle(struct method *method, bool without_dot)
 {
     struct arithmetic *arithmetic = &method->arithmetic;
-    *arithmetic = profile_match(&method->profile, TOPIC_ARITHMETIC, CONDITION_ANY, NULL)->choice.arithmetic;
+    *arithmetic =
+        profile_match(&method->profile, TOPIC_ARITHMETIC, CONDITION_ANY, NULL)->choice.arithmetic;
     if (arithmetic->product == PROFILE_AUTO)
         arithmetic->product = method->features.dot ? PRODUCT_DOT : PRODUCT_HALF;
     if (arithmetic->product == PRODUCT_DOT && without_dot)
@@ -26,7 +27,9 @@ void method_settle(struct method *method, bool without_dot)
 
 uint32_t method_slices(const struct method *method, uint32_t inputs, uint32_t outputs)
 {
-    return method_choose(method, TOPIC_SLICES, (struct condition){.inputs = inputs, .outputs = outputs}).slices;
+    return method_choose(method, TOPIC_SLICES,
+                         (struct condition){.inputs = inputs, .outputs = outputs})
+        .slices;
 }
 
 uint32_t tiling_threads(const struct method *method, const struct tiling *tiling)
@@ -49,12 +52,14 @@ struct tiling tiling_narrowed(struct tiling tiling, uint32_t width)
     return tiling;
 }
 
-static bool cores_allow(const struct method *method, enum topic topic, const struct tiling *tiling, uint32_t threads)
+static bool cores_allow(const struct method *method, enum topic topic, const struct tiling *tiling,
+                        uint32_t threads)
 {
     const struct gpu_features *features = &method->features;
     uint32_t side = features->core_side;
     // The f16 cores add in an order of their own.
-    bool suited = topic == TOPIC_TERNARY ? method->arithmetic.product == PRODUCT_DOT : features->half_cores && !method->exact;
+    bool suited = topic == TOPIC_TERNARY ? method->arithmetic.product == PRODUCT_DOT
+                                         : features->half_cores && !method->exact;
     // The staged rows and columns, a matrix for each subgroup, and the scales or a codebook.
     uint32_t staged = tiling->splits * (tiling->rows + tiling->columns);
     uint32_t shared_bytes = staged * 144 + threads / features->subgroup * side * side * 4 +
@@ -64,7 +69,8 @@ static bool cores_allow(const struct method *method, enum topic topic, const str
            tiling->own_rows * tiling->own_columns <= 2 * OWN_RESULTS_MAX * features->subgroup;
 }
 
-static bool tiling_allowed(const struct method *method, enum topic topic, const struct tiling *tiling)
+static bool tiling_allowed(const struct method *method, enum topic topic,
+                           const struct tiling *tiling)
 {
     if (tiling->rows % tiling->own_rows || tiling->columns % tiling->own_columns)
         return false;
@@ -74,7 +80,8 @@ static bool tiling_allowed(const struct method *method, enum topic topic, const 
     if (tiling->cores)
         return cores_allow(method, topic, tiling, threads);
     // Neighbouring lanes may hold a gate and its up.
-    return tiling->rows / tiling->own_rows % 2 == 0 && tiling->own_rows * tiling->own_columns <= OWN_RESULTS_MAX &&
+    return tiling->rows / tiling->own_rows % 2 == 0 &&
+           tiling->own_rows * tiling->own_columns <= OWN_RESULTS_MAX &&
            (tiling->splits == 1 || tiling_exchanged(method, tiling) > 0);
 }
 
@@ -83,7 +90,7 @@ static bool delta_allowed(const struct method *method, const struct delta_tiling
     uint32_t staged_bytes = tiling->tokens * (2 * DELTA_HEAD_SIZE_MAX + tiling->values + 4) * 4;
     return __builtin_popcount(tiling->values) == 1 && __builtin_popcount(tiling->own_values) == 1 &&
            tiling->values >= 4 * tiling->own_values &&
- tiling->values / tiling->own_values * DELTA_LANES <= method->features.threads_max &&
+           tiling->values / tiling->own_values * DELTA_LANES <= method->features.threads_max &&
            staged_bytes <= method->features.shared_bytes;
 }
 
@@ -110,5 +117,7 @@ union choice method_choose(const struct method *method, enum topic topic, struct
         if (method_allows(method, topic, &rule->choice))
             return rule->choice;
     // Every topic's first value is a count of rows or heads that 32 or 1 suits.
-    return (union choice){.values = {topic == TOPIC_ATTENTION || topic == TOPIC_DENSE ? 1 : TILE_ROWS, 1, 1, 1, 1, 1, 0}};
+    return (union choice){
+        .values = {topic == TOPIC_ATTENTION || topic == TOPIC_DENSE ? 1 : TILE_ROWS, 1, 1, 1, 1, 1,
+                   0}};
 }

@@ -9,7 +9,7 @@ struct method {
     struct profile profile;
     struct arithmetic arithmetic; // as the device allows: the product is never `auto`
     uint32_t packing;             // PACKING_*
-    bool exact; // the model was promised the same bytes at every width
+    bool exact;                   // the model was promised the same bytes at every width
 };
 
 // Call after setting or changing `features` or `profile`.

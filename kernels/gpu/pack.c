@@ -68,7 +68,7 @@ static uint8_t *put_item(uint8_t *plane, uint32_t lane, const void *item, size_t
 }
 
 bool pack_trits(uint8_t *tiles, uint32_t lane, uint32_t packing, const struct matrix *matrix,
-              const uint8_t *stored)
+                const uint8_t *stored)
 {
     words threes = {0};
     for (uint32_t index = 0; index < DIVIDE_UP(matrix->inputs, TILE_INPUTS); index++) {
@@ -96,7 +96,8 @@ bool pack_trits(uint8_t *tiles, uint32_t lane, uint32_t packing, const struct ma
     return packing == PACKING_CODES || !any_three;
 }
 
-void pack_units(uint8_t *tiles, uint32_t lane, uint32_t unit_bytes, const uint8_t *stored, size_t bytes)
+void pack_units(uint8_t *tiles, uint32_t lane, uint32_t unit_bytes, const uint8_t *stored,
+                size_t bytes)
 {
     for (size_t done = 0; done < bytes; done += unit_bytes) {
         uint8_t padded[UNIT_BYTES_MAX];

@@ -25,7 +25,7 @@ static double row_seconds(const struct launcher *launcher, const struct op *op)
 {
     return seconds_for(launcher, (double)op->in.inputs * op->in.outputs +
                                      (double)op->out.inputs * op->out.outputs) +
- (op->kind == OP_EXPERTS ? op->experts.used * expert_seconds(launcher, op) : 0);
+           (op->kind == OP_EXPERTS ? op->experts.used * expert_seconds(launcher, op) : 0);
 }
 
 // Of attention, for one row and one position.
@@ -41,7 +41,8 @@ static double predicted_seconds(const struct launcher *launcher, const struct op
         return 0;
     double seconds = row_seconds(launcher, op) * GREATER(launcher->width, MEMORY_BOUND_WIDTH);
     if (op->kind == OP_EXPERTS) // each expert that is chosen at all must be read
-        seconds += expert_seconds(launcher, op) * MEMORY_BOUND_WIDTH * LESSER(launcher->width * op->experts.used, op->experts.count);
+        seconds += expert_seconds(launcher, op) * MEMORY_BOUND_WIDTH *
+                   LESSER(launcher->width * op->experts.used, op->experts.count);
     if (op->kind == OP_ATTENTION)
         seconds += reach_seconds(launcher, op) * launcher->width * PAGE_TOKENS *
                    launcher->layout->capacity.sequence_pages;

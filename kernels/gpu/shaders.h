@@ -9,9 +9,9 @@
     X(prepare, PREPARE_CONSTANTS)                                                                  \
     X(ternary, TERNARY_CONSTANTS)                                                                  \
     X(ternary_cores, TERNARY_CORES_CONSTANTS)                                                      \
-    X(blocks, BLOCKS_CONSTANTS) \
-    X(blocks_cores, BLOCKS_CORES_CONSTANTS) \
-    X(route, ROUTE_CONSTANTS) \
+    X(blocks, BLOCKS_CONSTANTS)                                                                    \
+    X(blocks_cores, BLOCKS_CORES_CONSTANTS)                                                        \
+    X(route, ROUTE_CONSTANTS)                                                                      \
     X(dense, DENSE_CONSTANTS)                                                                      \
     X(store, STORE_CONSTANTS)                                                                      \
     X(attend, ATTEND_CONSTANTS)                                                                    \

@@ -12,9 +12,10 @@ static uint64_t add_shapes(uint64_t hash, const struct op *op)
     struct banks sides[SIDE_COUNT];
     banks_of(sides, op);
     for (enum side side = 0; side < SIDE_COUNT; side++) {
-        FOR_EACH_BANK(bank, &sides[side]) {
-            const uint32_t shape[] = {bank->inputs, bank->outputs, bank->experts, bank->scales, bank->group,
-                                      bank->scales ? 0 : bank_format(bank)->id};
+        FOR_EACH_BANK (bank, &sides[side]) {
+            const uint32_t shape[] = {bank->inputs,  bank->outputs,
+                                      bank->experts, bank->scales,
+                                      bank->group,   bank->scales ? 0 : bank_format(bank)->id};
             hash = XXH3_64bits_withSeed(shape, sizeof shape, hash);
         }
     }

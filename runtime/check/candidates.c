@@ -13,9 +13,11 @@ static bool is_sensible(const struct candidates *candidates, const struct candid
     const struct tiling *tiling = &candidate->choice.tiling;
     if (is_tiled(topic)) {
         uint32_t narrowest = tiling->cores ? candidates->method->features.core_side : 1;
-        if (tiling->columns >= 2 * GREATER(candidates->width, narrowest) && tiling->columns != tiling->own_columns)
+        if (tiling->columns >= 2 * GREATER(candidates->width, narrowest) &&
+            tiling->columns != tiling->own_columns)
             return false;
-        if (!tiling->cores && tiling->own_rows * tiling->own_columns * tiling->depth > UNROLLED_MAX / (topic == TOPIC_BLOCKS ? 2 : 1))
+        if (!tiling->cores && tiling->own_rows * tiling->own_columns * tiling->depth >
+                                  UNROLLED_MAX / (topic == TOPIC_BLOCKS ? 2 : 1))
             return false;
         if (tiling->splits > candidate->slices || (tiling->cores && tiling->depth > 1))
             return false;
@@ -45,7 +47,8 @@ static void add_tiling(struct candidates *candidates, struct tiling tiling, uint
 // Slices that divide the blocks evenly, a thread for each, with all its blocks loaded at once.
 static void add_even_slices(struct candidates *candidates)
 {
-    uint32_t blocks = DIVIDE_UP(candidates->subject.inputs, candidates->subject.topic == TOPIC_BLOCKS ? 256 : TILE_INPUTS);
+    uint32_t blocks = DIVIDE_UP(candidates->subject.inputs,
+                                candidates->subject.topic == TOPIC_BLOCKS ? 256 : TILE_INPUTS);
     for (uint32_t slices = 4; slices <= 34; slices++) {
         if (blocks % slices)
             continue;
@@ -61,22 +64,31 @@ void candidates_add_starts(struct candidates *candidates, struct candidate from)
         return;
     uint32_t columns = LESSER(candidates->width, 8), side = candidates->method->features.core_side;
     // Published as best for llama.cpp on the BC-250: four rows a workgroup, in one subgroup of 32.
-    add_tiling(candidates, (struct tiling){4, columns, 1, columns, 8, 1}, candidates->width == 1 ? 8 : from.slices);
-    add_tiling(candidates, (struct tiling){64, columns, 2, columns, LESSER(from.slices, 8), 1}, from.slices);
+    add_tiling(candidates, (struct tiling){4, columns, 1, columns, 8, 1},
+               candidates->width == 1 ? 8 : from.slices);
+    add_tiling(candidates, (struct tiling){64, columns, 2, columns, LESSER(from.slices, 8), 1},
+               from.slices);
     if (candidates->width == 1)
         add_even_slices(candidates);
     if (side && candidates->width >= side / 4) {
-        add_tiling(candidates, (struct tiling){2 * side, side, 2 * side, side, 4, 1, true}, from.slices);
-        add_tiling(candidates, (struct tiling){side, side, side, side, LESSER(from.slices, 8), 1, true}, from.slices);
-        add_tiling(candidates, (struct tiling){4 * side, 2 * side, 2 * side, 2 * side, 2, 1, true}, from.slices);
-        add_tiling(candidates, (struct tiling){8 * side, 4 * side, 2 * side, 2 * side, 1, 1, true}, from.slices);
+        add_tiling(candidates, (struct tiling){2 * side, side, 2 * side, side, 4, 1, true},
+                   from.slices);
+        add_tiling(candidates,
+                   (struct tiling){side, side, side, side, LESSER(from.slices, 8), 1, true},
+                   from.slices);
+        add_tiling(candidates, (struct tiling){4 * side, 2 * side, 2 * side, 2 * side, 2, 1, true},
+                   from.slices);
+        add_tiling(candidates, (struct tiling){8 * side, 4 * side, 2 * side, 2 * side, 1, 1, true},
+                   from.slices);
     }
 }
 
 // Each letter doubles (+) or halves (-) the choice's value at its place; the last is the slices.
-static const char *const TILING_MOVES[] = {"+.......", "+.+.....", "..+.....", ".+.+....", ".+......", "...+....",
-                       "....+...", "-...+...", ".....+..", "+-+-....", "....+..+", "-...+..+", NULL};
-static const char *const OTHER_MOVES[] = {"+.......", ".+......", "..+.....", "++......", ".-+.....", NULL};
+static const char *const TILING_MOVES[] = {
+    "+.......", "+.+.....", "..+.....", ".+.+....", ".+......", "...+....", "....+...",
+    "-...+...", ".....+..", "+-+-....", "....+..+", "-...+..+", NULL};
+static const char *const OTHER_MOVES[] = {"+.......", ".+......", "..+.....",
+                                          "++......", ".-+.....", NULL};
 
 static uint32_t moved(uint32_t value, char move, bool reversed)
 {

@@ -33,7 +33,8 @@ struct scene {
     uint32_t pages[STREAMS * SEQUENCE_PAGES], output_rows[RIG_OUTPUTS];
 };
 
-// `streams` runs of one row each, but for the last, which takes the rest. The last rows are outputs.
+// `streams` runs of one row each, but for the last, which takes the rest. The last rows are
+// outputs.
 static void set_scene(struct scene *scene, const uint32_t *tokens, uint32_t streams,
                       uint32_t position, uint32_t rows, uint32_t outputs)
 {
@@ -59,7 +60,8 @@ static bool run_reference(struct rig *rig, struct error *error)
     bool done = reference->methods->load(reference, &rig->ops, &capacity, error) &&
                 reference->methods->forward(reference, &scene.step, error);
     for (uint32_t i = 0; done && i < RIG_JUDGED; i++)
-        done = reference->methods->read_logits(reference, i, rig->expected + (size_t)i * rig->ops.vocabulary, error);
+        done = reference->methods->read_logits(
+            reference, i, rig->expected + (size_t)i * rig->ops.vocabulary, error);
     reference->methods->close(reference);
     return done;
 }
@@ -96,7 +98,8 @@ bool rig_load(struct rig *rig, struct error *error)
 {
     struct gpu_executor *own = rig->executor;
     gpu_free_all(own->gpu);
-    return layout_place(&own->layout, &own->arena, own->gpu, &own->method, &rig->ops, &CAPACITY, error) &&
+    return layout_place(&own->layout, &own->arena, own->gpu, &own->method, &rig->ops, &CAPACITY,
+                        error) &&
            layout_upload(&own->layout, own->gpu, rig->pool, &own->method, error);
 }
 
@@ -135,7 +138,8 @@ static bool run_scene(struct rig *rig, const struct scene *scene, struct error *
     for (uint32_t first = 0; first < count; first += together) {
         for (int recording = 0; recording < 2; recording++) {
             struct launcher launcher = launcher_for(rig, recording ? rig->lists[0] : NULL, rows);
-            for (const struct placed_op *op = &layout->placed[first]; op < &layout->placed[first + together]; op++) {
+            for (const struct placed_op *op = &layout->placed[first];
+                 op < &layout->placed[first + together]; op++) {
                 launcher.width = op->op->kind == OP_HEAD ? outputs : rows;
                 launch_op(&launcher, op);
             }
@@ -184,7 +188,9 @@ bool rig_judge(struct rig *rig, bool *right, struct error *error)
         struct anchor noted;
         if (!run_row(rig, position, &noted, error))
             return false;
-        *right = is_near(gpu_window(rig->executor->gpu), rig->expected + (size_t)position * rig->ops.vocabulary, rig->ops.vocabulary);
+        *right =
+            is_near(gpu_window(rig->executor->gpu),
+                    rig->expected + (size_t)position * rig->ops.vocabulary, rig->ops.vocabulary);
     }
     return true;
 }
@@ -211,7 +217,8 @@ bool rig_check(struct rig *rig, uint32_t width, bool *right, struct error *error
         struct anchor noted;
         if (!note_logits(rig, i, &noted, error))
             return false;
-        *right &= rig->executor->method.exact ? noted.hash == anchor->hash : is_near(noted.first, anchor->first, RIG_NOTED);
+        *right &= rig->executor->method.exact ? noted.hash == anchor->hash
+                                              : is_near(noted.first, anchor->first, RIG_NOTED);
     }
     return true;
 }
@@ -239,7 +246,7 @@ static enum side side_with(const struct placed_op *op, struct subject subject)
 {
     enum side side = 0;
     for (; side < SIDE_COUNT; side++) {
-        FOR_EACH_BANK(bank, &op->sides[side]) {
+        FOR_EACH_BANK (bank, &op->sides[side]) {
             struct subject own = subject_of(bank);
             if (memcmp(&own, &subject, sizeof own) == 0)
                 return side;
@@ -249,10 +256,12 @@ static enum side side_with(const struct placed_op *op, struct subject subject)
 }
 
 // Returns whether the op has a part in the subject.
-static bool launch_subject(const struct launcher *launcher, const struct placed_op *op, struct subject subject)
+static bool launch_subject(const struct launcher *launcher, const struct placed_op *op,
+                           struct subject subject)
 {
     enum op_kind kind = op->op->kind;
-    if (kind == OP_EMBED || (kind == OP_HEAD && (subject.topic == TOPIC_ARITHMETIC || launcher->width > RIG_OUTPUTS)))
+    if (kind == OP_EMBED ||
+        (kind == OP_HEAD && (subject.topic == TOPIC_ARITHMETIC || launcher->width > RIG_OUTPUTS)))
         return false;
     if (subject.topic == TOPIC_ARITHMETIC) {
         launch_op(launcher, op);

@@ -30,7 +30,8 @@ struct subject {
 
 static inline struct subject subject_of(const struct bank *bank)
 {
-    return (struct subject){bank->topic, bank->inputs, bank->outputs, bank->experts ? ROUTED_YES : ROUTED_NO};
+    return (struct subject){bank->topic, bank->inputs, bank->outputs,
+                            bank->experts ? ROUTED_YES : ROUTED_NO};
 }
 
 // The width of a step in which the subject typically has this one: experts see a share of the rows.
@@ -41,8 +42,8 @@ bool rig_open(struct rig *rig, struct executor *executor, const struct op_list *
               struct care *care, struct error *error);
 void rig_close(struct rig *rig);
 
-// Puts the weights on the GPU, in place of any before. Call it again when the product or the packing
-// changes.
+// Puts the weights on the GPU, in place of any before. Call it again when the product or the
+// packing changes.
 bool rig_load(struct rig *rig, struct error *error);
 
 // Whether one-row steps give logits near the reference's.

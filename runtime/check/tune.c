@@ -140,13 +140,19 @@ static int compare_entries(const void *a, const void *b)
 static void list_entries(struct tuner *tuner)
 {
     const struct layout *layout = &tuner->rig.executor->layout;
-    for (const struct placed_op *op = layout->placed + 1; op < layout->placed + layout->ops->count; op++) {
+    for (const struct placed_op *op = layout->placed + 1; op < layout->placed + layout->ops->count;
+         op++) {
         enum op_kind kind = op->op->kind;
         for (enum side side = 0; side < SIDE_COUNT; side++)
-            FOR_EACH_BANK(bank, &op->sides[side])
-                add_entry(tuner, subject_of(bank), kind == OP_HEAD ? RIG_OUTPUTS : bank->experts ? EXPERT_ITEM_ROWS : STEP_ROWS_MAX);
+            FOR_EACH_BANK (bank, &op->sides[side])
+                add_entry(tuner, subject_of(bank),
+                          kind == OP_HEAD ? RIG_OUTPUTS
+                          : bank->experts ? EXPERT_ITEM_ROWS
+                                          : STEP_ROWS_MAX);
         if (kind == OP_ATTENTION || kind == OP_DELTA_NET)
-            add_entry(tuner, (struct subject){kind == OP_ATTENTION ? TOPIC_ATTENTION : TOPIC_DELTA_NET}, STEP_ROWS_MAX);
+            add_entry(tuner,
+                      (struct subject){kind == OP_ATTENTION ? TOPIC_ATTENTION : TOPIC_DELTA_NET},
+                      STEP_ROWS_MAX);
     }
     qsort(tuner->entries, tuner->entry_count, sizeof *tuner->entries, compare_entries);
 }
@@ -157,17 +163,22 @@ static void spell_out_rules(struct tuner *tuner)
     const struct method before = *tuner->method;
     struct profile *profile = &tuner->method->profile;
     struct rule *next = profile->rules;
-    for (struct entry *entry = tuner->entries; entry < tuner->entries + tuner->entry_count; entry++) {
+    for (struct entry *entry = tuner->entries; entry < tuner->entries + tuner->entry_count;
+         entry++) {
         struct subject is = entry->subject;
-        struct condition condition = {.routed = is.routed, .inputs = is.inputs, .outputs = is.outputs};
+        struct condition condition = {
+            .routed = is.routed, .inputs = is.inputs, .outputs = is.outputs};
         if (before.exact && is_tiled(is.topic)) {
             entry->slices = next;
-            *next++ = (struct rule){TOPIC_SLICES, {.inputs = is.inputs, .outputs = is.outputs}, {.slices = method_slices(&before, is.inputs, is.outputs)}};
+            *next++ = (struct rule){TOPIC_SLICES,
+                                    {.inputs = is.inputs, .outputs = is.outputs},
+                                    {.slices = method_slices(&before, is.inputs, is.outputs)}};
         }
         entry->rules = next;
         for (uint32_t i = 0; i < BUCKET_COUNT && bucket_widths[i] <= entry->widest; i++) {
             condition.width = bucket_widths[i];
-            *next++ = (struct rule){is.topic, condition, method_choose(&before, is.topic, condition)};
+            *next++ =
+                (struct rule){is.topic, condition, method_choose(&before, is.topic, condition)};
         }
     }
     memcpy(next, before.profile.rules, before.profile.rule_count * sizeof *next);
@@ -182,7 +193,8 @@ static void merge_rules(struct profile *profile)
         struct rule widened = profile->rules[i];
         const struct rule *next = &profile->rules[LESSER(i + 1, profile->rule_count - 1)];
         widened.condition.width = next->condition.width;
-        if (profile->rules[i].condition.width >= widened.condition.width || memcmp(&widened, next, sizeof widened) != 0)
+        if (profile->rules[i].condition.width >= widened.condition.width ||
+            memcmp(&widened, next, sizeof widened) != 0)
             profile->rules[kept++] = profile->rules[i];
     }
     profile->rule_count = kept;
@@ -200,7 +212,8 @@ struct search {
 
 static struct candidate current(const struct entry *entry, uint32_t bucket)
 {
-    return (struct candidate){entry->rules[bucket].choice, entry->slices ? entry->slices->choice.slices : SLICES_FREE};
+    return (struct candidate){entry->rules[bucket].choice,
+                              entry->slices ? entry->slices->choice.slices : SLICES_FREE};
 }
 
 static void apply_candidate(void *context, uint32_t index)
@@ -214,11 +227,13 @@ static void apply_candidate(void *context, uint32_t index)
 // At width 1 the slices change the bytes, so the judge is the reference and not the anchors.
 static bool check(struct tuner *tuner, uint32_t width, bool *right, struct error *error)
 {
-    return width == 1 ? rig_judge(&tuner->rig, right, error) : rig_check(&tuner->rig, width, right, error);
+    return width == 1 ? rig_judge(&tuner->rig, right, error)
+                      : rig_check(&tuner->rig, width, right, error);
 }
 
 // Makes the fastest entry that passes its check the best so far.
-static bool crown(struct tuner *tuner, struct search *search, struct race *race, struct error *error)
+static bool crown(struct tuner *tuner, struct search *search, struct race *race,
+                  struct error *error)
 {
     uint32_t winner = 0;
     for (bool right = false; !right;) {
@@ -243,7 +258,9 @@ static bool crown(struct tuner *tuner, struct search *search, struct race *race,
 static bool run_heat(struct tuner *tuner, struct search *search, struct error *error)
 {
     struct candidates *candidates = &search->candidates;
-    struct race race = {search->entry->subject, rig_step_width(&tuner->rig, search->entry->subject, candidates->width), 1, apply_candidate, search};
+    struct race race = {search->entry->subject,
+                        rig_step_width(&tuner->rig, search->entry->subject, candidates->width), 1,
+                        apply_candidate, search};
     uint32_t room = LESSER(RIG_ENTRIES_MAX, 2 + 2 * pool_size(tuner->rig.pool));
     while (race.count < room && candidates->raced < candidates->count)
         search->heat[race.count++] = candidates->all[candidates->raced++];
@@ -275,11 +292,15 @@ static void add_other_widths(struct search *search)
     candidates_add(&search->candidates, current(entry, above));
 }
 
-static bool search_rule(struct tuner *tuner, struct entry *entry, uint32_t bucket, double end, struct error *error)
+static bool search_rule(struct tuner *tuner, struct entry *entry, uint32_t bucket, double end,
+                        struct error *error)
 {
     uint32_t width = bucket_widths[bucket];
-    struct search search = {entry, bucket, {tuner->method, entry->subject, width},
-                            {current(entry, bucket)}, {entry->subject, width}};
+    struct search search = {entry,
+                            bucket,
+                            {tuner->method, entry->subject, width},
+                            {current(entry, bucket)},
+                            {entry->subject, width}};
     struct candidates *candidates = &search.candidates;
     if (entry->subject.routed == ROUTED_YES && !is_searched(width)) {
         entry->rules[bucket].choice = entry->rules[bucket + 1].choice; // no item asks for it
@@ -291,7 +312,8 @@ static bool search_rule(struct tuner *tuner, struct entry *entry, uint32_t bucke
     if (is_searched(width))
         candidates_add_starts(candidates, search.heat[0]);
     do {
-        if (is_searched(width) && candidates->count - candidates->raced < pool_size(tuner->rig.pool))
+        if (is_searched(width) &&
+            candidates->count - candidates->raced < pool_size(tuner->rig.pool))
             candidates_add_neighbours(candidates, search.heat[0]);
         if (!run_heat(tuner, &search, error))
             return false;
@@ -305,8 +327,14 @@ static bool search_rule(struct tuner *tuner, struct entry *entry, uint32_t bucke
 // One stream and prefill matter most, so they go first and get the most time.
 static const struct {
     uint32_t width, share;
-} AGENDA[] = {{1, 10}, {STEP_ROWS_MAX, 12}, {2, 3}, {4, 4}, {8, 6}, {16, 6}, {32, 6}, {64, 6},
-              {3, 1}, {6, 1}, {12, 1}, {24, 1}, {48, 1}, {128, 1}, {256, 1}};
+} AGENDA[] = {{1, 10}, {STEP_ROWS_MAX, 12},
+              {2, 3},  {4, 4},
+              {8, 6},  {16, 6},
+              {32, 6}, {64, 6},
+              {3, 1},  {6, 1},
+              {12, 1}, {24, 1},
+              {48, 1}, {128, 1},
+              {256, 1}};
 _Static_assert(COUNT_OF(AGENDA) == BUCKET_COUNT, "every bucket is tuned");
 
 static bool search_all(struct tuner *tuner, struct error *error)
@@ -316,12 +344,15 @@ static bool search_all(struct tuner *tuner, struct error *error)
         shares += AGENDA[i].share * tuner->entry_count;
     struct progress progress = progress_begin("tuning", shares);
     for (size_t i = 0; i < COUNT_OF(AGENDA); i++) {
-        for (struct entry *entry = tuner->entries; entry < tuner->entries + tuner->entry_count; entry++) {
+        for (struct entry *entry = tuner->entries; entry < tuner->entries + tuner->entry_count;
+             entry++) {
             double now = clock_seconds();
             // Most searches end early, so each may take twice its even share.
-            double end = now + 2 * (tuner->end - now) * AGENDA[i].share / (double)(shares - progress.done);
+            double end =
+                now + 2 * (tuner->end - now) * AGENDA[i].share / (double)(shares - progress.done);
             if (AGENDA[i].width <= entry->widest && now < tuner->end &&
-                !search_rule(tuner, entry, bucket_of(AGENDA[i].width), fmin(end, tuner->end), error))
+                !search_rule(tuner, entry, bucket_of(AGENDA[i].width), fmin(end, tuner->end),
+                             error))
                 return false;
             progress_advance(&progress, AGENDA[i].share);
         }

@@ -12,7 +12,7 @@ struct finding {
 };
 
 struct tuning {
-    char path[PATH_MAX]; // of the stored profile
+    char path[PATH_MAX];     // of the stored profile
     uint32_t timed, dropped; // candidates, and those that failed their check
     uint32_t finding_count;
     struct finding findings[PROFILE_RULES_MAX];

@@ -13,8 +13,10 @@ static bool check(const struct settings *settings, struct error *error)
 
 static void print_table(const struct tuning *tuning)
 {
-    printf("%-10s %6s %7s %5s %10s %10s\n", "kernel", "inputs", "outputs", "width", "before, us", "after, us");
-    for (const struct finding *found = tuning->findings; found < tuning->findings + tuning->finding_count; found++)
+    printf("%-10s %6s %7s %5s %10s %10s\n", "kernel", "inputs", "outputs", "width", "before, us",
+           "after, us");
+    for (const struct finding *found = tuning->findings;
+         found < tuning->findings + tuning->finding_count; found++)
         printf("%-10s %6u %7u %5u %10.1f %10.1f\n", profile_topic_name(found->subject.topic),
                found->subject.inputs, found->subject.outputs, found->width,
                found->seconds_before * 1e6, found->seconds * 1e6);
@@ -30,7 +32,8 @@ static void print_json(const struct runner *runner, const struct tuning *tuning)
     yyjson_mut_obj_add_uint(json.doc, json.root, "timed", tuning->timed);
     yyjson_mut_obj_add_uint(json.doc, json.root, "dropped", tuning->dropped);
     yyjson_mut_val *list = yyjson_mut_obj_add_arr(json.doc, json.root, "kernels");
-    for (const struct finding *found = tuning->findings; found < tuning->findings + tuning->finding_count; found++) {
+    for (const struct finding *found = tuning->findings;
+         found < tuning->findings + tuning->finding_count; found++) {
         yyjson_mut_val *item = yyjson_mut_arr_add_obj(json.doc, list);
         yyjson_mut_obj_add_str(json.doc, item, "kernel", profile_topic_name(found->subject.topic));
         yyjson_mut_obj_add_uint(json.doc, item, "inputs", found->subject.inputs);
@@ -42,14 +45,16 @@ static void print_json(const struct runner *runner, const struct tuning *tuning)
     report_end(&json);
 }
 
-static bool tune_and_report(struct runner *runner, const struct settings *settings, struct error *error)
+static bool tune_and_report(struct runner *runner, const struct settings *settings,
+                            struct error *error)
 {
     static struct tuning tuning;
     char folder[SETTING_TEXT_MAX + 1];
     snprintf(folder, sizeof folder, "%s/", settings->state_dir);
     if (*runner->no_gpu.text)
         return FAIL(error, "there is no GPU to tune: %s", runner->no_gpu.text);
-    if (!files_make_folders(folder, error) || !care_start(&runner->care, runner->executor, settings, error) ||
+    if (!files_make_folders(folder, error) ||
+        !care_start(&runner->care, runner->executor, settings, error) ||
         !tune(&tuning, runner, settings->tune_seconds, error))
         return false;
     if (settings->json)

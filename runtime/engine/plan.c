@@ -128,8 +128,8 @@ bool plan_make(struct plan *plan, const struct executor *executor, const struct 
             error, "requests need %s beside the model, but %s is free on the host; lower %s",
             size_text(demand->service_bytes).text, size_text(budget.host).text, demand->remedy);
     if (plan_total(plan) <= plan_available(plan) && !is_addressable(plan))
-        return FAIL(error, "%s can address a context of %u tokens at most; lower %s", executor->device,
-                    plan->footprint.pages_max * PAGE_TOKENS, demand->remedy);
+        return FAIL(error, "%s can address a context of %u tokens at most; lower %s",
+                    executor->device, plan->footprint.pages_max * PAGE_TOKENS, demand->remedy);
     return plan_total(plan) <= plan_available(plan) || refuse(&question, plan, error);
 }
 

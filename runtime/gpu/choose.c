@@ -87,7 +87,8 @@ static void find_matrix_cores(struct gpu *gpu)
         }
     }
     for (const VkCooperativeMatrixPropertiesKHR *shape = shapes; shape < shapes + count; shape++)
-        gpu->features.half_cores |= shape->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && shape->BType == shape->AType &&
+        gpu->features.half_cores |=
+            shape->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && shape->BType == shape->AType &&
             shape->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && shape->ResultType == shape->CType &&
             shape->scope == VK_SCOPE_SUBGROUP_KHR && shape->MSize == gpu->features.core_side &&
             shape->NSize == shape->MSize && shape->KSize == shape->MSize;
@@ -132,7 +133,9 @@ static bool describe(struct gpu *gpu, struct error *error)
     snprintf(features->name, sizeof features->name, "%.95s", all.properties.deviceName);
     snprintf(features->driver, sizeof features->driver, "%.31s %.63s", v12.driverName,
              v12.driverInfo);
-    features->threads_max = LESSER(all.properties.limits.maxComputeWorkGroupInvocations, LESSER(v13.maxComputeWorkgroupSubgroups, 32) * features->subgroup);
+    features->threads_max =
+        LESSER(all.properties.limits.maxComputeWorkGroupInvocations,
+               LESSER(v13.maxComputeWorkgroupSubgroups, 32) * features->subgroup);
     choose_queue(gpu);
     find_matrix_cores(gpu);
 

@@ -13,9 +13,9 @@ struct gpu_features {
     bool graphics_queue; // there is no queue for compute alone
     uint32_t subgroup;   // that every pipeline runs with: 32 wherever the device offers it
     uint32_t threads_max, shared_bytes; // of a workgroup; at least 256 threads
-    bool dot; // packed 8-bit dot products, in hardware
+    bool dot;                           // packed 8-bit dot products, in hardware
     uint32_t core_side,
-        core_depth; // 8-bit matrix cores multiply side x depth by depth x side; or 0
+        core_depth;  // 8-bit matrix cores multiply side x depth by depth x side; or 0
     bool half_cores; // f16 ones multiply side x side by side x side too
     uint64_t heap_bytes, block_bytes_max;
 };
