@@ -12,13 +12,32 @@ import numpy as np
 ALIGNMENT = 32
 GROUP = 128  # trits that share a scale
 
-type Value = bool | int | float | str | list[int] | list[str]
+type Value = bool | int | float | str | list[bool] | list[int] | list[float] | list[str]
 
 
 class Type(IntEnum):
     F32 = 0
+    F16 = 1
+    Q4_0 = 2
+    Q4_1 = 3
+    Q5_0 = 6
+    Q5_1 = 7
     Q8_0 = 8
+    Q2_K = 10
+    Q3_K = 11
+    Q4_K = 12
+    Q5_K = 13
+    Q6_K = 14
+    IQ2_XXS = 16
+    IQ2_XS = 17
+    IQ3_XXS = 18
+    IQ4_NL = 20
+    IQ3_S = 21
+    IQ2_S = 22
+    IQ4_XS = 23
     BF16 = 30
+    TQ2_0 = 35
+    MXFP4 = 39
     Q2_0 = 42
     PQ2_0 = 142
     PTQ1_0 = 143
@@ -110,6 +129,10 @@ def typed(value: Value) -> bytes:
         case [str(), *_]:
             items = b"".join(string(str(item)) for item in value)
             return struct.pack("<IIQ", 9, 8, len(value)) + items
+        case [bool(), *_]:
+            return struct.pack(f"<IIQ{len(value)}?", 9, 7, len(value), *value)
+        case [float(), *_]:
+            return struct.pack(f"<IIQ{len(value)}f", 9, 6, len(value), *value)
         case _:
             return struct.pack(f"<IIQ{len(value)}i", 9, 5, len(value), *value)
 

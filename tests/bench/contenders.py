@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-REPEATS = 3
+REPEATS, WARM_UP_TOKENS = 3, 4
 
 
 class Cell(NamedTuple):
@@ -28,6 +28,7 @@ class Request:
     batch: list[int]
     depth: list[int]
     tokens: int
+    quick: bool = False  # for a curve, which has many cells
 
     def cells(self) -> list[Cell]:
         works = [("prefill", tokens, 1) for tokens in self.prefill]
@@ -74,6 +75,8 @@ def measure_trivet(trivet: list[str], model: Path, kind: DeviceClass, request: R
         command += ["--gpu-without", kind.trivet_without]
     command += ["--prefill", listed(request.prefill), "--batch", listed(request.batch)]
     command += ["--depth", listed(request.depth), "--tokens", str(request.tokens)]
+    if request.quick:
+        command += ["--repeats", "1"]
     report = json.loads(output_of(command))
     rates = {
         Cell(*(cell[field] for field in Cell._fields)): cell["tokens_per_second"]
@@ -111,29 +114,35 @@ class Peer:
         return output_of(command, self.environment)
 
     def one_stream(self, model: Path, request: Request) -> dict[Cell, float]:
-        cells = ["-p", listed(request.prefill), "-n", request.tokens if 1 in request.batch else 0]
+        tokens = request.tokens if 1 in request.batch else 0
+        # The first pass compiles shaders as it goes, and would flatter us. It is a process of its
+        # own, unless that would take too long.
+        passes = 2 if request.quick else 1
+        cells = ["-p", listed(request.prefill * passes), "-n", listed([tokens] * passes)]
         cells += ["-d", listed(request.depth), "-o", "json"]
-        # The first process compiles shaders as it goes, and would flatter us.
-        self.run("llama-bench", model, *cells, "-r", 1, "--no-warmup")
-        rates = {}
+        if not request.quick:
+            self.run("llama-bench", model, *cells, "-r", 1, "--no-warmup")
+        rates: dict[Cell, float] = {}
         for row in json.loads(self.run("llama-bench", model, *cells, "-r", REPEATS)):
             work = "prefill" if row["n_prompt"] else "decode"
             cell = Cell(work, row["n_prompt"] + row["n_gen"], 1, row["n_depth"])
-            rates[cell] = statistics.median(row["samples_ts"])
+            rates[cell] = max(rates.get(cell, 0), statistics.median(row["samples_ts"]))
         return rates
 
     def many_streams(self, model: Path, request: Request, batch: list[int]) -> dict[Cell, float]:
         context = max(batch) * (max(request.depth) + request.tokens + 256)
-        cells = ["-npp", listed(request.depth), "-ntg", request.tokens, "-c", context]
+        cells = ["-npp", listed(request.depth), "-npl", listed(batch), "-c", context]
         # Each width runs twice, and the warm second pass replaces the first.
-        cells += ["-npl", listed(batch * 2), "--output-format", "jsonl"]
+        warm_up = WARM_UP_TOKENS if request.quick else request.tokens
+        cells += ["-ntg", listed([warm_up, request.tokens]), "--output-format", "jsonl"]
         # At depth 0 it prints the empty prompt's rate as C's nan.
         output = re.sub(r"-?nan", "NaN", self.run("llama-batched-bench", model, *cells))
         rows = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
         return {Cell("decode", row["tg"], row["pl"], row["pp"]): row["speed_tg"] for row in rows}
 
     def measure(self, model: Path, request: Request) -> Measured:
-        rates = self.one_stream(model, request) if request.prefill or 1 in request.batch else {}
-        if batch := [streams for streams in request.batch if streams > 1]:
-            rates |= self.many_streams(model, request, batch)
+        batch = [streams for streams in request.batch if streams > 1]
+        rates = self.many_streams(model, request, batch) if batch else {}
+        if request.prefill or 1 in request.batch:
+            rates |= self.one_stream(model, request)
         return Measured(self.device, rates)

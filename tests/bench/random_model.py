@@ -1,133 +1,143 @@
-"""Writes a model of random weights in the real shape of a Ternary Bonsai 2.
+"""Writes a model of random weights in a real model's shape and mix of types.
 
-Every type gets the same trits and scales. Weights have zero mean and deviation 1/sqrt(inputs), less
-into the residual stream, so activations stay near 1. Matrices are cut from one ring of random
-blocks, which makes the work no more than copying.
+Weights have zero mean and deviation 1/sqrt(inputs), less into the residual stream, so activations
+stay near 1. Matrices are cut from rings of random blocks, which makes the work no more than copying.
 """
 
 import argparse
 import itertools
-from dataclasses import dataclass, replace
-from functools import cache
+import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from image.models import gguf_file
-from image.models.gguf_file import GROUP, Tensor, Type, Value, dense, prefixed
+from image.models.gguf_file import Tensor, Type, Value, dense, prefixed
 
-VOCABULARY, FIRST_CONTROL = 248320, 248044
-HEAD, DELTA_HEAD, DELTA_KEY_HEADS, CONVOLUTION, ATTENTION_INTERVAL = 256, 128, 16, 4, 4
-RING_BLOCKS = 262147  # a prime above any row count, so no two rows of a matrix are the same
+from .random_blocks import RING_BLOCKS, block_weights, ring
+from .shapes import SHAPES, Shape
+
+DELTA_HEAD, DELTA_KEY_HEADS, CONVOLUTION, ATTENTION_INTERVAL = 128, 16, 4, 4
 TERNARY_TYPES = ["PQ2_0", "PTQ1_0", "Q2_0"]
-
-
-@dataclass(frozen=True)
-class Shape:
-    layers: int
-    width: int
-    ffn: int
-    heads: int
-    kv_heads: int
-    value_heads: int  # of the delta net
-    hadamard_block: int
-    tied: bool
-    gate_type: Type  # of the delta net's two small matrices
-
-
-SHAPES = {
-    "27B": Shape(64, 5120, 17408, 24, 4, 48, 1024, False, Type.BF16),
-    "9B": Shape(32, 4096, 12288, 16, 4, 32, 4096, False, Type.F32),
-    "4B": Shape(32, 2560, 9216, 16, 4, 32, 512, True, Type.F32),
-    "2B": Shape(24, 2048, 6144, 8, 2, 16, 512, True, Type.F32),
-}
-
-
-@cache
-def ring(kind: Type, deviation: float) -> np.ndarray:
-    if deviation == 1:
-        random = np.random.default_rng(0)
-        trits = random.integers(-1, 2, (RING_BLOCKS, GROUP), np.int8)
-        scales = random.uniform(0.75, 1.25, (RING_BLOCKS, 1)) * 1.5**0.5
-        return gguf_file.ternary_blocks(trits, scales.astype(np.float16), kind)
-    blocks = ring(kind, 1).copy()
-    scale_places = {Type.PQ2_0: [0], Type.Q2_0: [0, 9], Type.PTQ1_0: [13]}[kind]
-    blocks.view(np.float16)[:, scale_places] *= np.float16(deviation)
-    return blocks
+UNMERGED_TOKENS = 276  # control tokens and padding
+SKEW = 0.5  # the deviation of the logarithm of a skewed router's row lengths
 
 
 class Weights:
-    def __init__(self, shape: Shape, kind: Type) -> None:
-        self.shape, self.kind = shape, kind
-        self.random = np.random.default_rng(1)
+    """`kind` is the type of every matrix that the shape's mix leaves open."""
 
-    def ternary(self, rows: int, inputs: int, gain: float = 1) -> Tensor:
-        blocks = ring(self.kind, gain / inputs**0.5)
-        start, left = int(self.random.integers(RING_BLOCKS)), rows * inputs // GROUP
-        parts = []
+    def __init__(self, shape: Shape, kind: Type, *, skewed: bool = False) -> None:
+        self.shape, self.kind, self.skewed = shape, kind, skewed
+        self.random = np.random.default_rng(1)
+        self.tensors: dict[str, Tensor] = {}
+        self.scope, self.finer = "", False
+
+    def normal(self, *shape: int) -> np.ndarray:
+        return self.random.standard_normal(shape, np.float32) * np.float32(shape[-1] ** -0.5)
+
+    def add(self, name: str, values: np.ndarray, kind: Type = Type.F32) -> None:
+        self.tensors[self.scope + name] = dense(values, kind)
+
+    def uniform(self, name: str, size: int, low: float = 0.8, high: float = 1.2) -> None:
+        self.add(name, self.random.uniform(low, high, size))
+
+    def bias(self, name: str, *shape: int) -> None:
+        if self.shape.architecture == "gpt-oss" and self.scope:
+            self.add(f"{name}.bias", self.random.uniform(-0.02, 0.02, shape))
+
+    def matrix(self, name: str, *shape: int, gain: float = 1) -> None:
+        self.bias(name, *shape[:-1])
+        kinds = self.shape.mix.get(name, self.shape.mix.get("", self.kind))
+        kind = kinds[self.finer] if isinstance(kinds, tuple) else kinds
+        if kind in (Type.F32, Type.BF16):
+            self.add(f"{name}.weight", self.normal(*shape), kind)
+            return
+        blocks = ring(kind, gain / shape[-1] ** 0.5)
+        start = int(self.random.integers(RING_BLOCKS))
+        left, parts = math.prod(shape) // block_weights(kind), []
         while left:
             parts.append(blocks[start : start + left])
             start, left = 0, left - len(parts[-1])
-        return Tensor((rows, inputs), self.kind, parts)
+        self.tensors[f"{self.scope}{name}.weight"] = Tensor(shape, kind, parts)
 
-    def to_residual(self, inputs: int) -> Tensor:
-        return self.ternary(self.shape.width, inputs, 0.5)
+    def to_residual(self, name: str, inputs: int, *experts: int) -> None:
+        # Routing stays even only while a row's own token outweighs what attention mixes in.
+        gain = 0.15 if self.shape.experts[0] else 0.5
+        self.matrix(name, *experts, self.shape.width, inputs, gain=gain)
 
-    def normal(self, rows: int, inputs: int, kind: Type = Type.F32) -> Tensor:
-        return dense(self.random.standard_normal((rows, inputs), np.float32) / inputs**0.5, kind)
-
-    def uniform(self, size: int, low: float = 0.8, high: float = 1.2) -> Tensor:
-        return dense(self.random.uniform(low, high, size))
-
-    def attention(self) -> dict[str, Tensor]:
+    def attention(self) -> None:
         shape = self.shape
-        return {
-            "attn_q.weight": self.ternary(2 * HEAD * shape.heads, shape.width),
-            "attn_k.weight": self.ternary(HEAD * shape.kv_heads, shape.width),
-            "attn_v.weight": self.ternary(HEAD * shape.kv_heads, shape.width),
-            "attn_q_norm.weight": self.uniform(HEAD),
-            "attn_k_norm.weight": self.uniform(HEAD),
-            "attn_output.weight": self.to_residual(HEAD * shape.heads),
-        }
+        queries, keys = shape.head * shape.heads, shape.head * shape.kv_heads
+        self.matrix("attn_q", queries * (2 if shape.value_heads else 1), shape.width)
+        self.matrix("attn_k", keys, shape.width)
+        self.matrix("attn_v", keys, shape.width)
+        if shape.architecture == "gpt-oss":
+            self.uniform("attn_sinks.weight", shape.heads)
+        else:
+            whole = shape.architecture == "olmoe"
+            self.uniform("attn_q_norm.weight", queries if whole else shape.head)
+            self.uniform("attn_k_norm.weight", keys if whole else shape.head)
+        self.to_residual("attn_output", queries)
 
-    def delta_net(self) -> dict[str, Tensor]:
+    def delta_net(self) -> None:
         width, heads = self.shape.width, self.shape.value_heads
         channels = DELTA_HEAD * (2 * DELTA_KEY_HEADS + heads)
-        return {
-            "attn_qkv.weight": self.ternary(channels, width),
-            "attn_gate.weight": self.ternary(DELTA_HEAD * heads, width),
-            "ssm_alpha.weight": self.normal(heads, width, self.shape.gate_type),
-            "ssm_beta.weight": self.normal(heads, width, self.shape.gate_type),
-            "ssm_conv1d.weight": self.normal(channels, CONVOLUTION),
-            "ssm_a": self.uniform(heads, -1, -0.05),
-            "ssm_dt.bias": self.uniform(heads, -3, 0),
-            "ssm_norm.weight": self.uniform(DELTA_HEAD),
-            "ssm_out.weight": self.to_residual(DELTA_HEAD * heads),
-        }
+        self.matrix("attn_qkv", channels, width)
+        self.matrix("attn_gate", DELTA_HEAD * heads, width)
+        if self.shape.architecture == "qwen3next":
+            self.matrix("ssm_ba", 2 * heads, width)
+        else:
+            self.matrix("ssm_alpha", heads, width)
+            self.matrix("ssm_beta", heads, width)
+        self.add("ssm_conv1d.weight", self.normal(channels, CONVOLUTION))
+        self.uniform("ssm_a", heads, -1, -0.05)
+        self.uniform("ssm_dt.bias", heads, -3, 0)
+        self.uniform("ssm_norm.weight", DELTA_HEAD)
+        self.to_residual("ssm_out", DELTA_HEAD * heads)
 
-    def layer(self, index: int) -> dict[str, Tensor]:
-        width, ffn = self.shape.width, self.shape.ffn
-        tensors = {
-            "attn_norm.weight": self.uniform(width),
-            **(self.delta_net() if (index + 1) % ATTENTION_INTERVAL else self.attention()),
-            "post_attention_norm.weight": self.uniform(width),
-            "ffn_gate.weight": self.ternary(ffn, width),
-            "ffn_up.weight": self.ternary(ffn, width),
-            "ffn_down.weight": self.to_residual(ffn),
-        }
-        return {f"blk.{index}.{name}": tensor for name, tensor in tensors.items()}
+    def feed_forward(self, suffix: str, *experts: int) -> None:
+        self.matrix(f"ffn_gate{suffix}", *experts, self.shape.ffn, self.shape.width)
+        self.matrix(f"ffn_up{suffix}", *experts, self.shape.ffn, self.shape.width)
+        self.to_residual(f"ffn_down{suffix}", self.shape.ffn, *experts)
+
+    def experts(self, count: int) -> None:
+        # An expert with a longer row is among the largest logits more often.
+        lengths = np.exp(self.random.normal(0, SKEW * self.skewed, (count, 1)))
+        self.add("ffn_gate_inp.weight", self.normal(count, self.shape.width) * lengths)
+        self.bias("ffn_gate_inp", count)
+        self.feed_forward("_exps", count)
+        if self.shape.value_heads:
+            self.add("ffn_gate_inp_shexp.weight", self.normal(self.shape.width))
+            self.feed_forward("_shexp")
+
+    def layer(self, index: int) -> None:
+        shape, eighth = self.shape, self.shape.layers // 8
+        self.scope = f"blk.{index}."
+        # The layers to which llama.cpp's Q4_K_M recipe gives more bits.
+        self.finer = not eighth <= index < 7 * eighth or (index - eighth) % 3 == 2
+        self.uniform("attn_norm.weight", shape.width)
+        if shape.value_heads and (index + 1) % ATTENTION_INTERVAL:
+            self.delta_net()
+        else:
+            self.attention()
+        renamed = shape.value_heads or shape.architecture == "gpt-oss"
+        self.uniform("post_attention_norm.weight" if renamed else "ffn_norm.weight", shape.width)
+        if shape.experts[0]:
+            self.experts(shape.experts[0])
+        else:
+            self.feed_forward("")
 
     def model(self) -> dict[str, Tensor]:
-        width = self.shape.width
-        tensors = {
-            "token_embd.weight": self.ternary(VOCABULARY, width),
-            "output_norm.weight": self.uniform(width),
-        }
-        if not self.shape.tied:
-            tensors["output.weight"] = self.ternary(VOCABULARY, width)
-        for index in range(self.shape.layers):
-            tensors |= self.layer(index)
-        return tensors
+        shape = self.shape
+        gain = shape.width**0.5 if shape.experts[0] else 1
+        self.matrix("token_embd", shape.vocabulary, shape.width, gain=gain)
+        self.uniform("output_norm.weight", shape.width)
+        if not shape.tied:
+            self.matrix("output", shape.vocabulary, shape.width)
+        for index in range(shape.layers):
+            self.layer(index)
+        return self.tensors
 
 
 def architecture_keys(shape: Shape) -> dict[str, Value]:
@@ -136,42 +146,53 @@ def architecture_keys(shape: Shape) -> dict[str, Value]:
         "context_length": 262144,
         "embedding_length": shape.width,
         "feed_forward_length": shape.ffn,
-        "full_attention_interval": ATTENTION_INTERVAL,
         "attention.head_count": shape.heads,
         "attention.head_count_kv": shape.kv_heads,
-        "attention.key_length": HEAD,
-        "attention.value_length": HEAD,
+        "attention.key_length": shape.head,
+        "attention.value_length": shape.head,
         "attention.layer_norm_rms_epsilon": 1e-6,
         "rope.freq_base": 1e7,
-        "rope.dimension_count": 64,
-        "rope.dimension_sections": [11, 11, 10, 0],
-        "ssm.conv_kernel": CONVOLUTION,
-        "ssm.state_size": DELTA_HEAD,
-        "ssm.group_count": DELTA_KEY_HEADS,
-        "ssm.time_step_rank": shape.value_heads,
-        "ssm.inner_size": DELTA_HEAD * shape.value_heads,
     }
-    return {"general.architecture": "qwen35"} | prefixed("qwen35", keys)
+    if shape.value_heads:
+        keys |= {
+            "full_attention_interval": ATTENTION_INTERVAL,
+            "rope.dimension_count": 64,
+            "rope.dimension_sections": [11, 11, 10, 0],
+            "ssm.conv_kernel": CONVOLUTION,
+            "ssm.state_size": DELTA_HEAD,
+            "ssm.group_count": DELTA_KEY_HEADS,
+            "ssm.time_step_rank": shape.value_heads,
+            "ssm.inner_size": DELTA_HEAD * shape.value_heads,
+        }
+    if shape.experts[0]:
+        keys["expert_count"], keys["expert_used_count"] = shape.experts
+        keys["expert_feed_forward_length"] = shape.ffn
+        keys["expert_shared_feed_forward_length"] = shape.ffn if shape.value_heads else 0
+    if shape.architecture == "maple":
+        keys["attention.sliding_window_pattern"] = [at % 4 != 3 for at in range(shape.layers)]
+        keys["swiglu_clamp_exp"] = [7.0] * shape.layers
+    keys |= shape.keys
+    return {"general.architecture": shape.architecture} | prefixed(shape.architecture, keys)
 
 
-def vocabulary_keys() -> dict[str, Value]:
+def vocabulary_keys(size: int) -> dict[str, Value]:
     """A working byte-level BPE of the real size: each byte, each pair, then triples."""
     stand_ins = itertools.count(256)
     hidden = {*range(33), *range(127, 161), 173}
     letters = [chr(next(stand_ins) if byte in hidden else byte) for byte in range(256)]
-    tokens = list(letters)
-    for at in range(FIRST_CONTROL - 256):
+    tokens, first_control = list(letters), size - UNMERGED_TOKENS
+    for at in range(first_control - 256):
         tokens.append(tokens[at // 256] + letters[at % 256])
     control = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
-    padding = [f"[PAD{token}]" for token in range(FIRST_CONTROL + len(control), VOCABULARY)]
+    padding = [f"[PAD{token}]" for token in range(first_control + len(control), size)]
     keys: dict[str, Value] = {
         "model": "gpt2",
         "pre": "qwen35",
         "tokens": tokens + control + padding,
         "token_type": [1] * len(tokens) + [3] * len(control) + [5] * len(padding),
         "merges": [f"{token[:-1]} {token[-1]}" for token in tokens[256:]],
-        "bos_token_id": FIRST_CONTROL,
-        "eos_token_id": FIRST_CONTROL + 2,
+        "bos_token_id": first_control,
+        "eos_token_id": first_control + 2,
         "add_bos_token": False,
     }
     return prefixed("tokenizer.ggml", keys)
@@ -192,32 +213,35 @@ def rotation_keys(shape: Shape, tensors: dict[str, Tensor], kind: Type) -> dict[
 def write(
     path: Path,
     size: str,
-    kind: Type,
+    kind: Type = Type.PQ2_0,
     *,
-    rotated: bool,
+    rotated: bool = True,
+    skewed: bool = False,
     layers: int | None = None,
     hollow: bool = False,
 ) -> None:
+    """`kind` and `rotated` concern the Bonsai shapes, and `skewed` those with experts."""
     shape = replace(SHAPES[size], layers=layers or SHAPES[size].layers)
-    tensors = Weights(shape, kind).model()
-    keys = architecture_keys(shape) | vocabulary_keys()
-    keys["general.name"] = f"Random weights in the shape of Bonsai 2 {size}"
-    if rotated:
+    tensors = Weights(shape, kind, skewed=skewed).model()
+    keys = architecture_keys(shape) | vocabulary_keys(shape.vocabulary)
+    keys["general.name"] = f"Random weights in the shape of {shape.title}"
+    if rotated and shape.hadamard_block:
         keys |= rotation_keys(shape, tensors, kind)
     gguf_file.write(path, keys, tensors, hollow=hollow)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("size", type=str.upper, choices=SHAPES)
+    parser.add_argument("size", choices=SHAPES)
     parser.add_argument("path", type=Path)
     parser.add_argument("--type", type=str.upper, choices=TERNARY_TYPES, default="PQ2_0")
     parser.add_argument("--unrotated", action="store_true", help="leave out the Hadamard keys")
     parser.add_argument("--layers", type=int, help="keep only this many; each fourth is attention")
+    parser.add_argument("--skewed", action="store_true", help="let routers favour some experts")
+    parser.add_argument("--hollow", action="store_true", help="a sparse file, its weights all zero")
     given = parser.parse_args()
-    write(
-        given.path, given.size, Type[given.type], rotated=not given.unrotated, layers=given.layers
-    )
+    options = {"rotated": not given.unrotated, "skewed": given.skewed, "hollow": given.hollow}
+    write(given.path, given.size, Type[given.type], layers=given.layers, **options)
 
 
 if __name__ == "__main__":
