@@ -83,7 +83,7 @@ def write(path, keys, embedding=None, head=None):
     return path
 
 
-def write_scripted(path, keys):
+def write_scripted(path, keys, poison=None):
     tokens = [*map(SPELLING.get, range(256)), *ADDED, "ab", *(spelt(raw) for _, raw in PIECES)]
     embedding, head = np.zeros((2, len(tokens), WIDTH))
     for n, (name, _) in enumerate(PIECES):
@@ -92,6 +92,8 @@ def write_scripted(path, keys):
             successor = FIRST_PIECE + first_piece(name) if name == "endless" else TURN_CLOSE
         embedding[FIRST_PIECE + n, n] = 1
         head[successor, n] = 5  # a logit of 5 * sqrt(WIDTH)
+    if poison:
+        embedding[poison] = np.nan
     vocabulary = {
         "pre": "qwen35",
         "tokens": tokens,
