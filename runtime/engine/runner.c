@@ -7,7 +7,9 @@
 
 #include <stdio.h>
 
-enum { CPU_STEP_ROWS = 128 };
+// A CPU's rate stops rising near 64 rows (`trivet bench --prefill 8,16,32,64,128`, 2B shape, one
+// AVX-512 core). A prompt gets that many beside an answer in every slot.
+enum { CPU_STEP_ROWS = 64 + SLOTS_MAX };
 
 static struct executor_options options_from(const struct settings *settings)
 {

@@ -55,6 +55,8 @@ class Machine:
         for server in self.servers:
             server.process.kill()
             server.process.wait()
+            for path in self.folder.glob("socket*"):  # which its dying children may still hold
+                path.unlink()
         self.put("proc/sys/kernel/random/boot_id", uuid.uuid4())
         self.put(self.sysrq, "")
         self.put(self.watchdog, "")

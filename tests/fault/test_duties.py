@@ -24,7 +24,9 @@ def status_of(pid):
 
 
 def resident_bytes(pid):
-    return int(re.search(r"Anonymous: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1]) << 10
+    return (
+        int(re.search(r"Anonymous: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1]) << 10
+    )
 
 
 def begin_to_drain(server):
@@ -33,7 +35,7 @@ def begin_to_drain(server):
     os.kill(engine, signal.SIGSTOP)
     stream = server.stream(COMPLETE, HELLO)
     server.process.terminate()
-    wait_for(lambda: server.get("/health") [1]["status"] == "stopping")
+    wait_for(lambda: server.get("/health")[1]["status"] == "stopping")
     return stream, engine
 
 

@@ -104,7 +104,10 @@ def test_an_engine_that_will_not_die_is_not_doubled(machine, model, tmp_path):
     with contextlib.ExitStack() as stack:
         stack.callback(rebooter.boot)
         server = machine.serve(model, sabotage=True)
-        for each, its in (machine, server), (rebooter, rebooter.serve(model, "--reboot", "on", sabotage=True)):
+        for each, its in (
+            (machine, server),
+            (rebooter, rebooter.serve(model, "--reboot", "on", sabotage=True)),
+        ):
             each.put("undead", its.health()["engine_pid"])
             each.inject(its, "kill")
         wait_for(lambda: rebooter.sysrq.read_text() == "b")
@@ -126,7 +129,9 @@ def test_failed_boots_lead_to_stock_clocks_then_the_cpu_and_a_clean_stop_forgive
         return server.health()["status"], re.findall("falling back to (.*)", server.log())
 
     stock = ("degraded", ["stock clocks and compute units"])
-    assert [boot() for _ in range(5)] == [("ok", [])] * 2 + [stock] * 2 + [("degraded", ["the CPU"])]
+    assert [boot() for _ in range(5)] == [("ok", [])] * 2 + [stock] * 2 + [
+        ("degraded", ["the CPU"])
+    ]
     assert "a power cut or a freeze; failed boots in a row: 4" in machine.servers[-1].log()
     assert machine.servers[-1].stop() == 0
     assert boot() == ("ok", [])

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.service.server import Server, wait_for
 from tests.static.faked import BC250, GIB, MIB, NO_SHADER_RAN, STRIX_HALO, Machine
 
 MEANT = {
@@ -57,8 +58,21 @@ def test_serve_lays_out_the_27b(machine, board, bonsai):
     assert NO_SHADER_RAN in machine.run("serve", bonsai).stderr
     taken = machine.allocated_bytes()
     # The driver's command buffers and code are outside the plan, and within the budget's reserve.
-    assert plan["total_bytes"] <= taken < plan["total_bytes"] + 128 * MIB
+    planned = plan["total_bytes"] - plan["service_bytes"]
+    assert planned <= taken < planned + 128 * MIB
     assert taken < board.carve_out + min(board.gtt, board.ram - GIB)
+
+
+def test_a_dead_gpu_costs_a_reboot_at_once_only_where_no_reset_works(machine, board, tiny):
+    sysrq = machine.root / "proc/sysrq-trigger"
+    sysrq.touch()
+    command = machine.command("serve", tiny, "--reboot", "on", "--system-root", machine.root)
+    server = Server(command, machine.root, machine.environment())
+    try:
+        wait_for(lambda: sysrq.read_text() == "b")
+    finally:
+        server.stop()
+    assert server.log().count(NO_SHADER_RAN) == (1 if board is BC250 else 3)
 
 
 def test_a_model_too_large_is_refused_before_memory_is_taken(tmp_path, bonsai):

@@ -21,7 +21,8 @@ static struct fake {
     uint32_t cache[PAGES_MAX][PAGE_TOKENS];
     uint32_t states[SLOTS_MAX], positions[SLOTS_MAX];
     uint32_t outputs[SLOTS_MAX], output_count;
-    uint32_t rows; // of the last step
+    uint32_t rows;  // of the last step
+    uint64_t reach; // the same: rows times positions
     uint32_t steps, mixed_steps, beginnings;
     bool broken;
 } fake;
@@ -68,11 +69,13 @@ static bool fake_forward(struct executor *executor, const struct step *step, str
     uint64_t slots = 0;
     uint32_t row = 0, single_rows = 0;
     fake.output_count = 0;
+    fake.reach = 0;
     for (const struct run *run = step->runs; run < step->runs + step->run_count; run++) {
         assert_false(slots >> run->slot & 1);
         slots |= (uint64_t)1 << run->slot;
         take_run(run, step->tokens + row);
         row += run->rows;
+        fake.reach += (uint64_t)run->rows * (run->position + run->rows);
         single_rows += run->rows == 1;
         if (fake.output_count == step->output_count || step->output_rows[fake.output_count] >= row)
             continue;
@@ -117,6 +120,7 @@ static struct client {
 static struct arena arena;
 static struct scheduler *scheduler;
 static uint32_t sequence, dice;
+static double row_seconds;
 
 static uint32_t roll(uint32_t sides)
 {
@@ -130,7 +134,8 @@ static void open_scheduler(uint32_t slots, uint32_t pages, uint32_t rows, uint32
     struct plan plan = {.sequence = sequence = longest};
     plan.capacity =
         (struct capacity){slots, pages, DIVIDE_UP(longest, PAGE_TOKENS), rows, slots, 0};
-    fake = (struct fake){.executor.methods = &methods, .capacity = plan.capacity};
+    fake = (struct fake){.executor = {&methods, .row_seconds = row_seconds},
+                         .capacity = plan.capacity};
     memset(clients, 0, sizeof clients);
     arena_free(&arena);
     scheduler = scheduler_open(&arena, &fake.executor, &plan, VOCABULARY);
@@ -341,6 +346,41 @@ static void an_answer_gets_a_token_in_every_step_of_a_long_prompt(void **state)
     assert_int_equal(fake.steps, 1 + DIVIDE_UP(2500, 127));
 }
 
+static void a_faster_device_takes_wider_steps_beside_an_answer(void **state)
+{
+    (void)state;
+    row_seconds = 0.0009;
+    open_scheduler(2, 24, 512, 3000);
+    row_seconds = 0;
+    send_whole(make_client(0, 5, 100));
+    take_step();
+    send_whole(make_client(1, 2500, 1));
+    take_step();
+    assert_int_equal(fake.rows, 256);
+}
+
+static void chunks_shrink_with_depth_and_never_to_nothing(void **state)
+{
+    (void)state;
+    enum { REACH = 512 * 512 };
+    open_scheduler(2, 24, 512, 3000);
+    fake.executor.reach_max = REACH;
+    send_whole(make_client(0, 2500, 1));
+    send_whole(make_client(1, 300, 1));
+    take_step();
+    assert_int_equal(fake.rows, 512);
+    while (clients[0].live) {
+        take_step();
+        assert_in_range(fake.reach, clients[0].live ? REACH / 2 : 1, REACH);
+    }
+    drain();
+    fake.executor.reach_max = 1;
+    send_whole(make_client(2, 50, 2));
+    send_whole(make_client(3, 50, 2));
+    drain();
+    assert_false(clients[2].live || clients[3].live);
+}
+
 static void a_cancelled_prompt_gets_no_further_row(void **state)
 {
     (void)state;
@@ -428,6 +468,8 @@ int main(void)
         cmocka_unit_test(a_full_pool_pauses_the_youngest_once),
         cmocka_unit_test(small_requests_do_not_starve_a_large_one),
         cmocka_unit_test(an_answer_gets_a_token_in_every_step_of_a_long_prompt),
+        cmocka_unit_test(a_faster_device_takes_wider_steps_beside_an_answer),
+        cmocka_unit_test(chunks_shrink_with_depth_and_never_to_nothing),
         cmocka_unit_test(a_cancelled_prompt_gets_no_further_row),
         cmocka_unit_test(unsound_requests_are_refused_and_leave_their_slot_free),
         cmocka_unit_test(a_failed_device_fails_the_step),
