@@ -11,14 +11,24 @@ enum { CACHE_LINE = 64, PAGE_BYTES = 4096 };
 // One heap block for each piece, so that the sanitizers see its bounds.
 struct arena_piece {
     struct arena_piece *older;
-    struct arena_piece *next, **from; // among all pieces of the process
+    struct arena_piece *next, **from; // in `pieces`, where `from` is set
     size_t bytes;
 };
 
+// Not kept in other processes, where it would hide a leak from the sanitizer.
 static struct arena_piece *pieces;
-static bool sealed;
+static bool begun, sealed;
 
 enum { MARGIN = sizeof(struct arena_piece) + CACHE_LINE };
+
+static void enlist(struct arena_piece *piece)
+{
+    piece->next = pieces;
+    piece->from = &pieces;
+    if (pieces)
+        pieces->from = &piece->next;
+    pieces = piece;
+}
 
 void *arena_take(struct arena *arena, size_t count, size_t size)
 {
@@ -32,10 +42,9 @@ void *arena_take(struct arena *arena, size_t count, size_t size)
                  size);
         _Exit(EXIT_FAILURE);
     }
-    *piece = (struct arena_piece){arena->newest, pieces, &pieces, bytes + MARGIN};
-    if (pieces)
-        pieces->from = &piece->next;
-    pieces = piece;
+    *piece = (struct arena_piece){.older = arena->newest, .bytes = bytes + MARGIN};
+    if (begun)
+        enlist(piece);
     arena->newest = piece;
     arena->bytes += bytes;
     return (char *)(piece + 1) + (CACHE_LINE - (uintptr_t)(piece + 1) % CACHE_LINE);
@@ -48,12 +57,18 @@ void arena_free(struct arena *arena)
     *arena = (struct arena){0};
     while (piece) {
         struct arena_piece *older = piece->older;
-        *piece->from = piece->next;
+        if (piece->from)
+            *piece->from = piece->next;
         if (piece->next)
             piece->next->from = piece->from;
         free(piece);
         piece = older;
     }
+}
+
+void arenas_begin(void)
+{
+    begun = true;
 }
 
 void arenas_seal(void)

@@ -16,6 +16,8 @@ void *arena_take(struct arena *arena, size_t count, size_t size) __attribute__((
 
 void arena_free(struct arena *arena);
 
-// Has the kernel back every arena of this process with RAM, so that a machine which is short of it
-// fails now and not under load. From here on, taking from one is a programming error and aborts.
+// A process that will serve calls the first at its birth and the second when it has loaded. The
+// kernel then backs all that it took in between with RAM, so that a machine which is short of it
+// fails now and not under load. From then on, taking is a programming error and aborts.
+void arenas_begin(void);
 void arenas_seal(void);

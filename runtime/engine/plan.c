@@ -2,8 +2,9 @@
 
 #include <stdio.h>
 
-// A context that nobody asked for leaves this share of the host's memory to other programs.
-enum { HOST_SPARE_PERCENT = 10 };
+// On the host, a context that nobody asked for leaves the first share of free memory to other
+// programs, and takes at most the second: all of it is resident, and a CPU would never fill more.
+enum { HOST_SPARE_PERCENT = 10, HOST_POOL_PERCENT = 15 };
 
 struct size_text {
     char text[24];
@@ -90,8 +91,12 @@ static uint32_t default_context(const struct question *question)
     const struct demand *demand = question->demand;
     uint64_t useful = (uint64_t)demand->slots * DIVIDE_UP(demand->sequence, PAGE_TOKENS);
     uint64_t bytes = question->budget.gpu;
-    if (!bytes)
-        bytes = question->budget.host / 100 * (100 - HOST_SPARE_PERCENT);
+    if (!bytes) {
+        struct plan least = plan_for(question, PAGE_TOKENS);
+        uint64_t percent = question->budget.host / 100;
+        bytes = LESSER(percent * (100 - HOST_SPARE_PERCENT),
+                       plan_total(&least) + percent * HOST_POOL_PERCENT);
+    }
     uint32_t context =
         largest_context(question, (uint32_t)LESSER(useful, CONTEXT_MAX / PAGE_TOKENS), bytes);
     return GREATER(context, PAGE_TOKENS);

@@ -106,6 +106,7 @@ _Noreturn void child_live(enum role role, struct inheritance *inheritance, enum 
 {
     own_link = inheritance->listeners.handover.link = link;
     log_divert(pass_to_watch);
+    arenas_begin();
     struct error error = {"it gave no cause"};
     // A front with a console is of use without a model.
     bool may_lack = role == ROLE_FRONT && !inheritance->model_file.st_ino;

@@ -7,6 +7,7 @@
 #include <glob.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 // A dump may reach 256 MiB. Its first lines name the chip, the process and the ring that timed out.
 enum { KERNEL_LINES = 24, DUMP_LINES = 40, LINE_BYTES = 200 };
@@ -22,21 +23,18 @@ int evidence_open(const char *root)
 }
 
 // A record is "priority,number,microseconds,flags;text", and then perhaps indented lines.
-static void gather_kernel_lines(FILE *log, int link)
+static void gather_kernel_lines(int log, int link)
 {
-    static char buffer[2 * RECORD_BYTES], record[RECORD_BYTES], lines[KERNEL_LINES][LINE_BYTES];
-    setvbuf(log, buffer, _IOFBF, sizeof buffer);
+    char record[RECORD_BYTES + 1], lines[KERNEL_LINES][LINE_BYTES];
     uint32_t count = 0;
-    for (;; clearerr(log)) {
-        errno = 0;
-        while (fgets(record, sizeof record, log)) {
-            const char *text = strchr(record, ';');
-            if (*record != ' ' && text && (strstr(text, "amdgpu") || strstr(text, "[drm")))
-                snprintf(lines[count++ % KERNEL_LINES], LINE_BYTES, "%.*s",
-                         (int)strcspn(text + 1, "\n"), text + 1);
+    // EPIPE says that the kernel has overwritten some records; newer ones follow.
+    for (ssize_t size; (size = read(log, record, RECORD_BYTES)) && (size > 0 || errno == EPIPE);) {
+        record[GREATER(size, 0)] = '\0';
+        for (char *rest = record, *line; (line = strsep(&rest, "\n"));) {
+            const char *text = strchr(line, ';');
+            if (*line != ' ' && text && (strstr(text, "amdgpu") || strstr(text, "[drm")))
+                snprintf(lines[count++ % KERNEL_LINES], LINE_BYTES, "%s", text + 1);
         }
-        if (errno != EPIPE) // the kernel has overwritten some records; newer ones follow
-            break;
     }
     for (uint32_t i = count - LESSER(count, KERNEL_LINES); i < count; i++)
         link_say(link, REPORT_KERNEL, lines[i % KERNEL_LINES]);
@@ -58,11 +56,7 @@ static void gather_dump(const char *path, int link)
 
 void evidence_gather(const char *root, int kernel_log, int link)
 {
-    FILE *log = kernel_log < 0 ? NULL : fdopen(kernel_log, "r");
-    if (log) {
-        gather_kernel_lines(log, link);
-        fclose(log);
-    }
+    gather_kernel_lines(kernel_log, link);
     char pattern[2 * SETTING_TEXT_MAX];
     snprintf(pattern, sizeof pattern, "%s/sys/class/drm/card*/device/devcoredump/data", root);
     glob_t found;

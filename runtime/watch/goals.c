@@ -63,7 +63,8 @@ void goals_begin(struct watch *watch)
 // Goals and endings only ever rise, until the next goals_begin.
 void goals_set(struct watch *watch, enum goal goal, enum ending ending)
 {
-    watch->goal = GREATER(watch->goal, goal);
+    if (goal > watch->goal)
+        watch->goal = goal;
     if (watch->goal == GOAL_EXIT)
         keepers_notify(&watch->keepers, "STOPPING=1");
     if (ending <= watch->status.ending)

@@ -42,7 +42,8 @@ struct asking {
     char argument[SETTING_TEXT_MAX];
 };
 
-enum { CHORE_SCRIBE, CHORE_EVIDENCE, CHORE_ERRANDS, CHORE_COUNT = CHORE_ERRANDS + ERRANDS_MAX };
+enum { CHORE_SCRIBE, CHORE_EVIDENCE, CHORE_ERRANDS };
+enum { CHORE_COUNT = CHORE_ERRANDS + ERRANDS_MAX };
 
 struct chore {
     struct process process;

@@ -63,7 +63,9 @@ static void only_a_context_that_is_asked_for_takes_all_of_the_host(void **state)
 {
     (void)state;
     assert_true(try_plan(2, 0, 2005, 0));
-    assert_int_equal(plan.capacity.pages, 55);
+    assert_int_equal(plan.capacity.pages, 31);
+    assert_true(try_plan(2, 0, 1505, 0));
+    assert_int_equal(plan.capacity.pages, 10);
     assert_true(try_plan(2, 75 * PAGE_TOKENS - 1, 2005, 0));
     assert_int_equal(plan_total(&plan), 2000 * MIB);
     assert_int_equal(plan.sequence, 75 * PAGE_TOKENS - 1);
