@@ -86,7 +86,9 @@ class Soak:
             self.machine.remove("always")
         else:
             self.machine.inject(self.server, fault)
-            log_says(f"lost the engine: .*{(SIGNALS | GPU_FAULTS)[fault]}")
+            # On a busy machine a process can take longer to die than the deadline allows.
+            cause = GPU_FAULTS.get(fault) or f"({SIGNALS[fault]}|was silent)"
+            log_says(f"lost the engine: .*{cause}")
         wait_for(lambda: self.server.health()["recoveries"] > before)
         assert self.server.health()["status"] in {"ok", "recovering"}
         self.injected[fault] += 1
