@@ -86,6 +86,6 @@
 
 // Watch
 #define RECORDER_ENTRIES 4096
-#define ERRANDS_MAX 4 // at once, beside one that has the device
+#define ERRANDS_MAX (COMMANDS_MAX + 4) // at once, beside one that has the device
 
 #endif

@@ -33,7 +33,10 @@ struct setting {
 #define AT(kind, field) KIND_##kind, offsetof(struct settings, field)
 
 // Only these may stand in a file. The rest say what one run is to do.
-enum { LASTING = SETTINGS_ADDRESS | SETTINGS_SERVICE | SETTINGS_DEVICE | SETTINGS_MEMORY };
+enum {
+    LASTING = SETTINGS_ADDRESS | SETTINGS_TCP | SETTINGS_LINE | SETTINGS_SERVICE | SETTINGS_DEVICE |
+              SETTINGS_MEMORY
+};
 
 // clang-format off
 static const struct setting table[] = {
@@ -41,18 +44,24 @@ static const struct setting table[] = {
      .help = "read settings from an INI file; flags override it"},
     {"model", "FILE", SETTINGS_DEVICE, AT(PATH, model),
      .help = "the GGUF file, in place of MODEL"},
+    {"model-dir", "DIR", SETTINGS_SERVICE, AT(PATH, model_dir),
+     .help = "the console's choice of models, if not MODEL's folder"},
 
     {"socket", "PATH", SETTINGS_ADDRESS, AT(PATH, socket),
      .help = "the service's UNIX socket"},
-    {"listen", "HOST:PORT", SETTINGS_SERVICE, AT(ADDRESS, listen),
+    {"listen", "HOST:PORT", SETTINGS_TCP, AT(ADDRESS, listen),
      .help = "serve on TCP too; needs --key-file"},
-    {"key-file", "FILE", SETTINGS_SERVICE, AT(PATH, key_file),
+    {"key-file", "FILE", SETTINGS_TCP, AT(PATH, key_file),
      .help = "holds the key that TCP clients must send"},
     {"max-tokens", "N", SETTINGS_SERVICE | SETTINGS_ASK, AT(NUMBER, max_tokens),
      "the longest answer; 0 for no limit", "0", 0, CONTEXT_MAX},
 
     {"serial", "TTY", SETTINGS_SERVICE, AT(PATH, serial),
      .help = "offer the console on this serial line"},
+    {"serial", "TTY", SETTINGS_CTL, AT(PATH, ctl.serial),
+     .help = "reach the service over this serial line"},
+    {"baud", "N", SETTINGS_LINE, AT(NUMBER, baud),
+     "the serial line's rate", "115200", 9600, 3000000},
     {"silence", "SECONDS", SETTINGS_SERVICE, AT(NUMBER, silence),
      "replace a process that makes no progress for this long", "8", 1, 3600},
     {"drain", "SECONDS", SETTINGS_SERVICE, AT(NUMBER, drain),
@@ -125,6 +134,8 @@ static const struct setting table[] = {
      .help = "print this"},
 };
 // clang-format on
+
+_Static_assert(COUNT_OF(table) <= 64, "`flagged` has a bit for each row");
 
 // Values
 
@@ -438,9 +449,11 @@ bool settings_read(struct settings *settings, unsigned groups, int count, char *
     const char *config = given[find("config", strlen("config"), groups) - table];
     if (config && !read_file(settings, config, error))
         return false;
-    for (size_t i = 0; i < COUNT_OF(table); i++)
+    for (size_t i = 0; i < COUNT_OF(table); i++) {
         if (given[i] && !assign(settings, &table[i], given[i], error))
             return FAIL_IN(error, "--%s", table[i].name);
+        settings->flagged |= (uint64_t)(given[i] != NULL) << i;
+    }
     default_paths(settings);
     return true;
 }
@@ -461,4 +474,66 @@ void settings_print_help(unsigned groups)
             printf(" [%s]", setting->preset);
         putchar('\n');
     }
+}
+
+// One by one
+
+static bool is_lasting(const struct setting *setting)
+{
+    return setting && setting->groups & LASTING && setting->groups != ~0U;
+}
+
+const char *settings_name(const char *name, size_t length)
+{
+    const struct setting *setting = find(name, length, LASTING);
+    return is_lasting(setting) ? setting->name : NULL;
+}
+
+bool settings_set(struct settings *settings, const char *name, const char *value,
+                  struct error *error)
+{
+    return assign(settings, find(name, strlen(name), LASTING), value, error) ||
+           FAIL_IN(error, "%s", name);
+}
+
+bool settings_is_flagged(const struct settings *settings, const char *name)
+{
+    return settings->flagged >> (find(name, strlen(name), LASTING) - table) & 1 ||
+           (!strcmp(name, "model") && settings->word_count > 0);
+}
+
+// The words whose bits are set, with commas between.
+static void spell_choices(const char *words, uint32_t chosen, char *text)
+{
+    for (char *end = text; *words; chosen >>= 1) {
+        int length = (int)strcspn(words, "|");
+        if (chosen & 1)
+            end += sprintf(end, "%s%.*s", end > text ? "," : "", length, words);
+        words += length + (words[length] == '|');
+    }
+}
+
+const char *settings_next(const struct settings *settings, size_t *at,
+                          char value[static SETTING_TEXT_MAX])
+{
+    while (*at < COUNT_OF(table) && !is_lasting(&table[*at]))
+        ++*at;
+    if (*at == COUNT_OF(table))
+        return NULL;
+    const struct setting *setting = &table[(*at)++];
+    const void *field = (const char *)settings + setting->offset;
+    const struct address *address = field;
+    const uint32_t *number = field;
+    *value = '\0';
+    if (setting->kind == KIND_TEXT || setting->kind == KIND_PATH)
+        memcpy(value, field, SETTING_TEXT_MAX);
+    else if (setting->kind == KIND_ADDRESS && *address->host)
+        snprintf(value, SETTING_TEXT_MAX, strchr(address->host, ':') ? "[%s]:%s" : "%s:%s",
+                 address->host, address->port);
+    else if (setting->kind == KIND_NUMBER)
+        snprintf(value, SETTING_TEXT_MAX, "%u", *number);
+    else if (setting->kind == KIND_CHOICE || setting->kind == KIND_CHOICES)
+        spell_choices(setting->value, setting->kind == KIND_CHOICE ? 1U << *number : *number,
+                      value);
+    return setting->name;
 }

@@ -16,6 +16,9 @@ enum settings_group {
     SETTINGS_SCORE = 1 << 6,
     SETTINGS_ASK = 1 << 7,
     SETTINGS_TUNE = 1 << 8,
+    SETTINGS_TCP = 1 << 9,
+    SETTINGS_LINE = 1 << 10, // a serial one
+    SETTINGS_CTL = 1 << 11,
 };
 
 enum device { DEVICE_AUTO, DEVICE_GPU, DEVICE_CPU, DEVICE_REFERENCE };
@@ -34,7 +37,7 @@ struct address {
 // Text that was not given is empty.
 struct settings {
     char config[SETTING_TEXT_MAX];
-    char model[SETTING_TEXT_MAX];
+    char model[SETTING_TEXT_MAX], model_dir[SETTING_TEXT_MAX];
 
     char socket[SETTING_TEXT_MAX]; // never empty
     struct address listen;
@@ -42,6 +45,7 @@ struct settings {
     uint32_t max_tokens; // the longest answer; 0 for no limit but the context
 
     char serial[SETTING_TEXT_MAX], watchdog[SETTING_TEXT_MAX];
+    uint32_t baud;
     char system_root[SETTING_TEXT_MAX]; // stands before /proc, /sys and /dev/kmsg, for watch
     uint32_t silence, drain;            // seconds
     uint32_t reboot, cpu_fallback;      // 0 or 1
@@ -76,6 +80,14 @@ struct settings {
         bool think;
     } ask;
 
+    struct {
+        char serial[SETTING_TEXT_MAX]; // not the service's, which a shared file may name
+    } ctl;
+
+    uint64_t flagged;                // a bit for each row of the table that the command line set
+    char changes[CHANGES_BYTES_MAX]; // the console's: runtime/cli/changes.h
+    bool changes_are_new;            // to be stored once they have been seen to work
+
     // The arguments that are not options.
     uint32_t word_count;
     char **words;
@@ -87,3 +99,17 @@ bool settings_read(struct settings *settings, unsigned groups, int count, char *
                    struct error *error);
 
 void settings_print_help(unsigned groups);
+
+// The rest are for the settings that may stand in a file.
+
+// The table's own spelling of a name, or NULL.
+const char *settings_name(const char *name, size_t length);
+
+// These two take a name that exists.
+bool settings_set(struct settings *settings, const char *name, const char *value,
+                  struct error *error);
+bool settings_is_flagged(const struct settings *settings, const char *name);
+
+// Returns each one's name in turn, and then NULL. `*at` starts as 0.
+const char *settings_next(const struct settings *settings, size_t *at,
+                          char value[static SETTING_TEXT_MAX]);

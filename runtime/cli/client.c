@@ -91,23 +91,33 @@ static bool read_reply(int server, struct exchange *exchange)
            FAIL(exchange->error, "what listens on that socket is not Trivet; check --socket");
 }
 
+int client_connect(const char *socket_path, struct error *error)
+{
+    int server = -1;
+    if (connect_to(&server, socket_path, error))
+        return server;
+    if (server >= 0)
+        close(server);
+    return -1;
+}
+
+bool client_exchange(int server, const char *route, struct span body, client_listener *listener,
+                     void *context, struct error *error)
+{
+    char head[256];
+    snprintf(head, sizeof head, "%s %s HTTP/1.1\r\nHost: trivet\r\nContent-Length: %zu\r\n\r\n",
+             body.size ? "POST" : "GET", route, body.size);
+    send_all(server, span_of(head));
+    send_all(server, body);
+    bool done = read_reply(
+        server, &(struct exchange){.listener = listener, .context = context, .error = error});
+    close(server);
+    return done;
+}
+
 bool client_call(const char *socket_path, const char *route, struct span body,
                  client_listener *listener, void *context, struct error *error)
 {
-    int server = -1;
-    bool done = connect_to(&server, socket_path, error);
-    if (done) {
-        char head[256];
-        snprintf(head, sizeof head,
-                 "%s %s HTTP/1.1\r\nHost: trivet\r\nContent-Type: application/json\r\n"
-                 "Content-Length: %zu\r\n\r\n",
-                 body.size ? "POST" : "GET", route, body.size);
-        send_all(server, span_of(head));
-        send_all(server, body);
-        done = read_reply(
-            server, &(struct exchange){.listener = listener, .context = context, .error = error});
-    }
-    if (server >= 0)
-        close(server);
-    return done;
+    int server = client_connect(socket_path, error);
+    return server >= 0 && client_exchange(server, route, body, listener, context, error);
 }

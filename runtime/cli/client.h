@@ -7,6 +7,13 @@
 // Gets the data of one event, or the whole body of a reply that is no stream.
 typedef bool client_listener(void *context, struct span data, struct error *error);
 
+// Returns the socket, or -1.
+int client_connect(const char *socket_path, struct error *error);
+
+// As client_call, on a socket that it then closes. A signal's handler ends it too.
+bool client_exchange(int server, const char *route, struct span body, client_listener *listener,
+                     void *context, struct error *error);
+
 // POSTs JSON, or GETs if `body` is empty. Returns when the reply is complete or `listener` has
 // failed.
 bool client_call(const char *socket_path, const char *route, struct span body,

@@ -1,7 +1,10 @@
 #include "runtime/cli/errands.h"
 
 #include "board/sensors.h"
+#include "runtime/cli/changes.h"
 #include "runtime/cli/command.h"
+#include "runtime/cli/hush.h"
+#include "runtime/cli/machine.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,8 +41,10 @@ static void print_line(const char *line)
 
 static bool print_memory(const struct errand_call *call, struct error *error)
 {
+    machine_print_memory(call->settings, call->status->engine_pid);
     if (!call->plan)
         return FAIL(error, "no model has been loaded, so there is no memory plan");
+    puts("plan");
     plan_describe(call->plan, print_line);
     return true;
 }
@@ -87,11 +92,51 @@ static bool run_tune(const struct errand_call *call, struct error *error)
     return run_command(&tune_command, call, error);
 }
 
+static void print_section(const struct errand_call *call, const char *title,
+                          bool (*print)(const struct errand_call *call, struct error *error))
+{
+    struct error error;
+    printf("\n== %s\n", title);
+    if (!print(call, &error))
+        puts(error.text);
+}
+
+// The sensors come last, since reading them can hang with the GPU.
+static bool print_report(const struct errand_call *call, struct error *error)
+{
+    (void)error;
+    const struct status *status = call->status;
+    printf("== Trivet " VERSION "\nhealth    %s, after %u recoveries\n",
+           health_name(status->health), status->recoveries);
+    printf("device    %s\n", *status->offer.device ? status->offer.device : "none");
+    if (call->device->is_gpu)
+        printf("PCI ID    %04x:%04x\n", call->device->pci_vendor, call->device->pci_device);
+    machine_describe(call->settings);
+    print_section(call, "Settings", changes_show);
+    print_section(call, "Memory", print_memory);
+    puts("\n== Tuned profiles");
+    machine_print_profiles(call->settings);
+    struct errand_call longer = *call;
+    longer.argument = "100";
+    print_section(&longer, "Faults", print_faults);
+    print_section(&longer, "Log", print_log);
+    print_section(call, "Sensors", print_sensors);
+    return true;
+}
+
 const struct errand errands[ERRAND_COUNT] = {
     [ERRAND_LOG] = {print_log},
     [ERRAND_FAULTS] = {print_faults},
     [ERRAND_MEMORY] = {print_memory},
     [ERRAND_SENSORS] = {print_sensors},
+    [ERRAND_REPORT] = {print_report},
+    [ERRAND_CONFIG_SHOW] = {changes_show},
+    [ERRAND_CONFIG_SET] = {changes_set, .changes_settings = true},
+    [ERRAND_CONFIG_ROLL_BACK] = {changes_roll_back, .changes_settings = true},
+    [ERRAND_CONFIG_STORE] = {changes_store, .is_unseen = true},
+    [ERRAND_MODEL_LIST] = {changes_list_models},
+    [ERRAND_MODEL_SWITCH] = {changes_switch_model, .changes_settings = true},
+    [ERRAND_HUSH] = {hush_kernel, .is_unseen = true},
     [ERRAND_BENCH] = {run_bench, .needs_device = true},
     [ERRAND_TUNE] = {run_tune, .needs_device = true},
 };

@@ -6,15 +6,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define VERSION "0.1.0"
-
 enum { EXIT_USAGE = 2 };
 
 static const struct command *const commands[] = {
-    &serve_command, &ask_command, &plan_command, &tune_command, &bench_command, &score_command,
+    &serve_command, &ask_command,  &ctl_command,   &bridge_command,
+    &plan_command,  &tune_command, &bench_command, &score_command,
 };
 
-static const char *const operand_names[] = {[OPERAND_MODEL] = "MODEL", [OPERAND_TEXT] = "[TEXT]"};
+static const char *const operand_names[] = {
+    [OPERAND_MODEL] = "MODEL",       [OPERAND_ANY_MODEL] = "[MODEL]", [OPERAND_TEXT] = "[TEXT]",
+    [OPERAND_COMMAND] = "[COMMAND]", [OPERAND_TTY] = "TTY",
+};
 
 static void print_overview(FILE *stream)
 {
@@ -22,7 +24,7 @@ static void print_overview(FILE *stream)
           "Serves one language model from a GGUF file.\n\n",
           stream);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        fprintf(stream, "  %-5s %-7s %s\n", commands[i]->name, operand_names[commands[i]->operand],
+        fprintf(stream, "  %-8s %-9s %s\n", commands[i]->name, operand_names[commands[i]->operand],
                 commands[i]->summary);
     fputs("\n'trivet COMMAND --help' lists the options; 'trivet --version' gives the version.\n",
           stream);
@@ -50,14 +52,16 @@ static bool take_model(struct settings *settings, struct error *error)
     if (settings->word_count == 1 && snprintf(settings->model, sizeof settings->model, "%s",
                                               settings->words[0]) >= (int)sizeof settings->model)
         return FAIL(error, "the model's path is longer than %d bytes", SETTING_TEXT_MAX - 1);
-    return *settings->model || FAIL(error, "name a model's GGUF file");
+    return true;
 }
 
 static bool check_usage(const struct command *command, struct settings *settings,
                         struct error *error)
 {
-    if (command->operand == OPERAND_MODEL && !take_model(settings, error))
+    if (command->operand <= OPERAND_ANY_MODEL && !take_model(settings, error))
         return false;
+    if (command->operand == OPERAND_MODEL && !*settings->model)
+        return FAIL(error, "name a model's GGUF file");
     return !command->check || command->check(settings, error);
 }
 
@@ -73,7 +77,8 @@ static int run_command(const struct command *command, int count, char **argument
     if (settings.help) {
         print_help(command);
     } else if (!command->run(&settings, &error)) {
-        log_line("%s", error.text);
+        if (*error.text)
+            log_line("%s", error.text);
         return EXIT_FAILURE;
     }
     return EXIT_SUCCESS;

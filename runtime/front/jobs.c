@@ -23,8 +23,18 @@ void jobs_open(struct jobs *jobs, struct arena *arena, const struct served *serv
 
 bool jobs_have_engine(const struct jobs *jobs)
 {
-    return jobs->channel >= 0 &&
+    return jobs->served->tokenizer && jobs->channel >= 0 &&
            (jobs->status.health == HEALTH_OK || jobs->status.health == HEALTH_DEGRADED);
+}
+
+enum health jobs_health(const struct jobs *jobs)
+{
+    enum health health = jobs->status.health;
+    if (!jobs->served->tokenizer && health != HEALTH_STOPPING)
+        return HEALTH_FAILED;
+    // The front may see an engine go before watch does.
+    bool stale = !jobs_have_engine(jobs) && (health == HEALTH_OK || health == HEALTH_DEGRADED);
+    return stale ? HEALTH_RECOVERING : health;
 }
 
 // No start is sent while a cancel waits, so there are never more of those than slots.

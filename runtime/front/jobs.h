@@ -58,6 +58,9 @@ void jobs_set_status(struct jobs *jobs, const struct status *status, int channel
 // Whether a request would be worked on now.
 bool jobs_have_engine(const struct jobs *jobs);
 
+// As clients are to see it.
+enum health jobs_health(const struct jobs *jobs);
+
 // Takes the tokens that the engine has sent.
 void jobs_receive(struct jobs *jobs, double now);
 

@@ -23,12 +23,8 @@ struct call {
 static bool serve_health(struct call *call)
 {
     const struct status *status = &call->jobs->status;
-    bool answers = jobs_have_engine(call->jobs);
-    // The front may see an engine go before watch does.
-    bool stale = !answers && (status->health == HEALTH_OK || status->health == HEALTH_DEGRADED);
-    call->status = answers ? 200 : 503;
-    buffer_print(call->out, "{\"status\":\"%s\"",
-                 health_name(stale ? HEALTH_RECOVERING : status->health));
+    call->status = jobs_have_engine(call->jobs) ? 200 : 503;
+    buffer_print(call->out, "{\"status\":\"%s\"", health_name(jobs_health(call->jobs)));
     if (call->authorised) {
         buffer_put(call->out, ",\"device\":");
         json_put_text(call->out, span_of(status->offer.device));
@@ -202,6 +198,8 @@ static bool dispatch(struct call *call, const struct route *route, const struct 
     if (method != route->method)
         return REFUSE(refusal, 405, "wrong_method", NULL, "%s takes %s", route->path,
                       llhttp_method_name(route->method));
+    if (route->serve != serve_health && !served_has_model(call->served, refusal))
+        return false;
     if (method == HTTP_POST)
         call->body = json_read(&call->served->json, buffer_span(&client->body), refusal);
     return !refusal->status && route->serve(call);

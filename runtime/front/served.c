@@ -79,6 +79,12 @@ bool served_open(struct served *served, struct arena *arena, const char *path, s
     return served->tokenizer || FAIL_IN(error, "%s", path);
 }
 
+bool served_has_model(const struct served *served, struct refusal *refusal)
+{
+    return served->tokenizer ||
+           REFUSE(refusal, 503, "no_model", NULL, "there is no model: %s", served->lack.text);
+}
+
 struct sampling served_sampling(const struct served *served, const struct request *request)
 {
     bool is_chat = request->kind == PROMPT_CHAT;

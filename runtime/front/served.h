@@ -6,9 +6,10 @@
 
 struct served {
     char name[128];
-    int64_t since;       // seconds of the calendar
-    uint32_t max_tokens; // the owner's cap; 0 for none
-    struct tokenizer *tokenizer;
+    int64_t since;               // seconds of the calendar
+    uint32_t max_tokens;         // the owner's cap; 0 for none
+    struct tokenizer *tokenizer; // NULL if there is no model, for the cause in `lack`
+    struct error lack;
     struct chat_format format;
     struct sampling thinking, direct;
 
@@ -21,6 +22,8 @@ struct served {
 
 uint64_t served_memory(const struct gguf *file);
 bool served_open(struct served *served, struct arena *arena, const char *path, struct error *error);
+
+bool served_has_model(const struct served *served, struct refusal *refusal);
 
 // What applies where the request, whose prompt has been read, says nothing. The seed is fresh.
 struct sampling served_sampling(const struct served *served, const struct request *request);

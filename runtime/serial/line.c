@@ -66,16 +66,16 @@ struct lane *line_free_lane(struct line *line)
     return NULL;
 }
 
-uint32_t line_interest(const struct line *line, struct pollfd polls[LANES_MAX])
+void line_interest(const struct line *line, struct pollfd polls[LANES_MAX])
 {
-    for (uint32_t i = 0; i < line->lane_count; i++)
-        polls[i] = lane_interest(&line->lanes[i]);
-    return line->lane_count;
+    for (uint32_t i = 0; i < LANES_MAX; i++)
+        polls[i] =
+            i < line->lane_count ? lane_interest(&line->lanes[i]) : (struct pollfd){.fd = -1};
 }
 
-void line_advance(struct line *line, const struct pollfd *polls, uint32_t count, double now)
+void line_advance(struct line *line, const struct pollfd polls[LANES_MAX], double now)
 {
-    for (uint32_t i = 0; i < LESSER(count, line->lane_count); i++)
+    for (uint32_t i = 0; i < line->lane_count; i++)
         lane_advance(&line->lanes[i], polls[i].revents);
     if (line_has_session(line) && now - line->heard_at > LINE_BREAK_SECONDS_MAX)
         give_up(line);
@@ -116,14 +116,12 @@ static bool take(struct line *line, const struct frame *frame)
     return true;
 }
 
-void line_receive(struct line *line, struct span bytes, double now)
+void line_receive(struct line *line, char byte, double now)
 {
     struct frame frame;
-    for (size_t i = 0; i < bytes.size; i++)
-        if (frame_read(&line->reader, (uint8_t)bytes.bytes[i], key_from(line, !line->side),
-                       &frame) &&
-            take(line, &frame))
-            line->heard_at = now;
+    if (frame_read(&line->reader, (uint8_t)byte, key_from(line, !line->side), &frame) &&
+        take(line, &frame))
+        line->heard_at = now;
 }
 
 static bool has_room(const struct buffer *out)

@@ -9,8 +9,6 @@
 
 enum side { SIDE_BRIDGE, SIDE_BOARD };
 
-enum { LINE_TICK_MILLISECONDS = 25 }; // how often a line with frames in flight wants a turn
-
 struct line {
     enum side side;
     uint32_t numbers[2]; // by side; the board's is 0 while there is no session
@@ -39,12 +37,11 @@ bool line_is_flushed(const struct line *line);
 // Returns NULL if every lane is in use.
 struct lane *line_free_lane(struct line *line);
 
-// Fills and reads one place for each lane that is in use. Returns their count.
-uint32_t line_interest(const struct line *line, struct pollfd polls[LANES_MAX]);
-void line_advance(struct line *line, const struct pollfd *polls, uint32_t count, double now);
+void line_interest(const struct line *line, struct pollfd polls[LANES_MAX]);
+void line_advance(struct line *line, const struct pollfd polls[LANES_MAX], double now);
 
 // Bytes from the port, and for it: whole frames, while `out` has room for them.
-void line_receive(struct line *line, struct span bytes, double now);
+void line_receive(struct line *line, char byte, double now);
 void line_transmit(struct line *line, struct buffer *out, double now);
 
 // Ends the session at both ends.

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/file.h>
 #include <termios.h>
 #include <unistd.h>
@@ -54,20 +55,4 @@ int tty_open(const char *path, uint32_t baud, struct error *error)
         return -1;
     }
     return tty;
-}
-
-bool tty_read(int tty, struct buffer *in)
-{
-    if (in->size == in->capacity)
-        return true;
-    ssize_t size = read(tty, in->bytes + in->size, in->capacity - in->size);
-    in->size += (size_t)GREATER(size, 0);
-    return size > 0 || (size < 0 && errno == EAGAIN);
-}
-
-bool tty_write(int tty, struct buffer *out)
-{
-    ssize_t size = out->size ? write(tty, out->bytes, out->size) : 0;
-    buffer_drop(out, (size_t)GREATER(size, 0));
-    return size >= 0 || errno == EAGAIN;
 }

@@ -11,8 +11,9 @@ enum { SHOWN_BYTES_MAX = 4 * CONSOLE_COLUMNS }; // for marks that take no column
 
 static size_t before(const struct editor *editor, size_t at)
 {
-    while (at > 0 && (editor->text[--at] & 0xc0) == 0x80)
-        continue;
+    at -= at > 0;
+    while (at > 0 && (editor->text[at] & 0xc0) == 0x80)
+        at--;
     return at;
 }
 
@@ -156,8 +157,8 @@ static void take_escaped(struct editor *editor, char byte, struct buffer *echo)
         editor->number = editor->number ? ' ' : byte;
     } else {
         editor->key = KEY_PLAIN;
-        const char *name = memchr(names, byte == '~' ? editor->number : byte, strlen(names));
-        if (name)
+        const char *name = strchr(names, byte == '~' ? editor->number : byte);
+        if (name && *name)
             obey(editor, CONTROL(keys[name - names]), echo);
     }
 }
@@ -191,7 +192,7 @@ enum edit editor_take(struct editor *editor, char byte, struct buffer *echo)
             return EDIT_GOES_ON; // the second of a pair
         editor->line_end = byte;
         buffer_put(echo, "\r\n");
-        return EDIT_ENTERED;
+        return editor->too_long ? EDIT_TOO_LONG : EDIT_ENTERED;
     }
     if (byte == CONTROL('C') || (byte == CONTROL('D') && editor->size == 0)) {
         buffer_put(echo, "\r\n");

@@ -29,7 +29,8 @@ struct editor {
 
 enum edit {
     EDIT_GOES_ON,
-    EDIT_ENTERED,  // editor_line has it, unless `too_long`
+    EDIT_ENTERED,  // editor_line has it
+    EDIT_TOO_LONG, // entered, but some of it found no room
     EDIT_CANCELED, // Ctrl-C
     EDIT_ENDED,    // Ctrl-D on an empty line
 };

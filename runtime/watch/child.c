@@ -41,6 +41,8 @@ static bool check_model_file(const struct inheritance *inheritance, struct error
 {
     const char *path = inheritance->settings.model;
     const struct stat *before = &inheritance->model_file;
+    if (!*path)
+        return FAIL(error, "no model was named; choose one with 'trivet ctl model switch FILE'");
     struct stat now;
     if (stat(path, &now) != 0)
         return FAIL(error, "cannot open %s: %s", path, strerror(errno));
@@ -102,19 +104,25 @@ static void pass_to_watch(const char *line)
     link_say(own_link, REPORT_NOTE, line);
 }
 
+void child_log_to(int link)
+{
+    own_link = link;
+    log_divert(pass_to_watch);
+}
+
 _Noreturn void child_live(enum role role, struct inheritance *inheritance, enum rung rung, int link)
 {
-    own_link = inheritance->listeners.handover.link = link;
-    log_divert(pass_to_watch);
     arenas_begin();
+    struct front_handover *handover = &inheritance->listeners.handover;
+    handover->link = link;
+    child_log_to(link);
     struct error error = {"it gave no cause"};
-    // A front with a console is of use without a model.
-    bool may_lack = role == ROLE_FRONT && !inheritance->model_file.st_ino;
-    if (!may_lack && !check_model_file(inheritance, &error))
+    if (role == ROLE_FRONT) // it may be of use without a model
+        check_model_file(inheritance, &handover->lack);
+    if (role == ROLE_ENGINE && !check_model_file(inheritance, &error))
         link_say(link, REPORT_BAD_FILE, error.text);
-    else if (role == ROLE_FRONT
-                 ? front_run(&inheritance->settings, &inheritance->listeners.handover, &error)
-                 : be_engine(inheritance, rung, link, &error))
+    else if (role == ROLE_FRONT ? front_run(&inheritance->settings, handover, &error)
+                                : be_engine(inheritance, rung, link, &error))
         _Exit(EXIT_SUCCESS);
     else
         link_say(link, REPORT_FAILURE, error.text);

@@ -27,6 +27,9 @@ struct demand child_demand(const struct runner *runner, const struct settings *s
 // The settings of a process that is to use the device on this rung.
 struct settings child_settings(const struct inheritance *inheritance, enum rung rung);
 
+// Sends this process's log lines to watch.
+void child_log_to(int link);
+
 // The whole life of a fork of watch.
 _Noreturn void child_live(enum role role, struct inheritance *inheritance, enum rung rung,
                           int link);

@@ -5,6 +5,7 @@
 #include "runtime/watch/state.h"
 
 #include <errno.h>
+#include <math.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -54,6 +55,8 @@ _Noreturn void chores_run_errand(struct watch *watch, const struct asking *askin
     dup2(asking->output, STDERR_FILENO);
     setvbuf(stdout, NULL, _IOLBF, 0);
     signal(SIGPIPE, SIG_DFL);
+    if (errand->is_unseen)
+        child_log_to(link);
     struct report report = {.kind = REPORT_SETTINGS};
     report.settings = errand->needs_device ? child_settings(inheritance, watch->ladder.rung)
                                            : inheritance->settings;
@@ -83,6 +86,8 @@ static void reload_with(struct watch *watch, const struct settings *settings)
 void chores_hear_errand(struct watch *watch, struct asking *asking, const struct report *report)
 {
     asking->finished |= report->kind == REPORT_READY;
+    if (report->kind == REPORT_NOTE)
+        journal_note(watch, ENTRY_EVENT, "%s", report->text);
     if (report->kind == REPORT_SETTINGS)
         reload_with(watch, &report->settings);
 }
@@ -119,6 +124,8 @@ static const char *hand_out(struct watch *watch, const struct asking *asking)
     const struct errand *errand = &watch->errands[asking->kind];
     if (!errand->run)
         return "this build cannot do that";
+    if (errand->needs_device && !*watch->inheritance.settings.model)
+        return "there is no model; 'model switch' chooses one";
     if (errand->needs_device) {
         if (watch->loan.output >= 0)
             return "the device is in use by another command; try again when that has ended";
@@ -136,9 +143,17 @@ static const char *hand_out(struct watch *watch, const struct asking *asking)
             chores_run_errand(watch, &chore->asking, chore->process.link);
         if (!chore->process.pid)
             chores_end_errand(&chore->asking, "cannot start a process");
+        if (errand->is_unseen)
+            chore->deadline = INFINITY;
         return NULL;
     }
     return "too many commands are under way; try again shortly";
+}
+
+void chores_store_changes(struct watch *watch)
+{
+    if (watch->inheritance.settings.changes_are_new)
+        hand_out(watch, &(struct asking){.output = -1, .kind = ERRAND_CONFIG_STORE});
 }
 
 void chores_take_errand(struct watch *watch, const struct report *report, int output)
@@ -249,6 +264,9 @@ void chores_tend(struct watch *watch, double now)
 
 bool chores_are_done(const struct watch *watch)
 {
+    for (size_t i = CHORE_ERRANDS; i < CHORE_COUNT; i++)
+        if (watch->chores[i].process.pid && watch->errands[watch->chores[i].asking.kind].is_unseen)
+            return false;
     return !watch->wants_evidence && !watch->chores[CHORE_EVIDENCE].process.pid &&
            !watch->chores[CHORE_SCRIBE].process.pid &&
            (!wants_saving(watch) || watch->recorder_ails);

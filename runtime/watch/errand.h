@@ -21,6 +21,7 @@ struct errand {
     bool needs_device;
     // Once it has succeeded, front and engine drain and start again with the settings as it left
     // them, but for the sockets, the key and the state folder. If they cannot, the old ones return.
-    // Storing them for the next start is the errand's own job.
     bool changes_settings;
+    // Nobody waits for it: it has no deadline, and its log lines go to the service's log.
+    bool is_unseen;
 };

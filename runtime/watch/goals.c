@@ -50,12 +50,14 @@ void goals_begin(struct watch *watch)
                                         .listeners = inheritance->listeners};
     watch->goal = GOAL_SERVE;
     watch->goal_timer = INFINITY;
-    watch->status = (struct status){.recoveries = watch->status.recoveries};
+    watch->status =
+        (struct status){.recoveries = watch->status.recoveries, .fault = watch->status.fault};
     watch->front_seen = false;
     watch->may_reboot = inheritance->settings.reboot;
     watch->ladder = ladder_after_boots(watch->recorder.mark.failed_boots, means_of(watch));
     tell_of_rung(watch, watch->ladder.rung);
-    watch->ladder.failed = watch->children[ROLE_ENGINE].state == STUCK;
+    watch->ladder.failed =
+        watch->children[ROLE_ENGINE].state == STUCK || !*inheritance->settings.model;
     for (enum role role = 0; role < ROLE_COUNT; role++)
         watch->children[role].back_off = 0;
 }
@@ -94,13 +96,13 @@ bool goals_abandon_start(struct watch *watch, const struct error *cause)
         return false;
     if (watch->on_trial) {
         journal_note(watch, ENTRY_FAULT, "going back to the earlier settings: %s", cause->text);
+        error_set(&watch->status.fault, "went back to the earlier settings: %s", cause->text);
         watch->on_trial = false;
         watch->going_back = true;
         goals_set(watch, GOAL_RELOAD, ENDING_STOP);
         return true;
     }
-    // In a cupboard nobody would read the error, or start the service again.
-    if (*settings->serial || settings->reboot)
+    if (link_outlasts_model(settings))
         return false;
     journal_record(watch, ENTRY_FAULT, "cannot start: %s", cause->text);
     *watch->error = *cause;
@@ -120,6 +122,8 @@ static void reload(struct watch *watch)
     watch->inheritance.settings = watch->other_settings;
     watch->other_settings = before;
     watch->on_trial = watch->inheritance.served && !watch->going_back;
+    if (!watch->going_back)
+        *watch->status.fault.text = '\0';
     watch->going_back = false;
     watch->recorder.mark.failed_boots = 0; // the owner has stepped in
     journal_note(watch, ENTRY_EVENT, "starting again");
@@ -164,7 +168,8 @@ bool goals_pursue(struct watch *watch, double now)
         reload(watch);
     if (watch->goal == GOAL_SERVE) {
         lives_happen(watch, &watch->children[ROLE_FRONT], ON_START);
-        if (watch->front_seen) // so that a file which both refuse is reported once
+        // After the front, so that a file which both refuse is reported once.
+        if (watch->front_seen && *watch->inheritance.settings.model)
             lives_happen(watch, &watch->children[ROLE_ENGINE], ON_START);
         return true;
     }

@@ -50,6 +50,7 @@ struct status {
     int engine_pid; // 0 between engines
     uint32_t recoveries;
     struct offer offer;
+    struct error fault; // the latest end of an engine, or of settings on trial; else empty
 };
 
 // All sockets are non-blocking.
@@ -59,7 +60,15 @@ struct front_handover {
     int control_listener;        // --socket with ".ctl" after it; only for the service's own user
     int tcp_listener;            // -1 without --listen
     char key[KEY_BYTES_MAX + 1]; // that TCP clients must show; never empty with a TCP listener
+    struct error lack;           // why it is not to open the model; else empty
 };
+
+// Whether the service stays up, for its console, when no model will load. In a cupboard nobody
+// would read the error, or start the service again.
+static inline bool link_outlasts_model(const struct settings *settings)
+{
+    return *settings->serial || settings->reboot || !*settings->model || settings->changes_are_new;
+}
 
 // Child to watch. The front has no offer: NULL.
 void link_ready(int link, const struct offer *offer);
@@ -85,6 +94,8 @@ enum errand_kind {
     ERRAND_CONFIG_SHOW,
     ERRAND_CONFIG_SET,
     ERRAND_CONFIG_ROLL_BACK,
+    ERRAND_CONFIG_STORE, // watch's own, once changed settings have loaded
+    ERRAND_HUSH,
     ERRAND_MODEL_LIST,
     ERRAND_MODEL_SWITCH,
     ERRAND_COUNT,

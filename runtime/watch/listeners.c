@@ -122,6 +122,12 @@ static bool open_tcp(struct listeners *listeners, const struct address *address,
     return true;
 }
 
+bool listeners_check(const struct settings *settings, struct error *error)
+{
+    return !*settings->listen.host || *settings->key_file ||
+           FAIL(error, "--listen needs --key-file: TCP is never served without a key");
+}
+
 bool listeners_open(struct listeners *listeners, const struct settings *settings,
                     struct error *error)
 {

@@ -17,6 +17,8 @@ struct listeners {
     char tcp_address[80]; // as bound, so with the port that 0 stood for; or empty
 };
 
+bool listeners_check(const struct settings *settings, struct error *error);
+
 // Reads the key too. A failure leaves nothing to close.
 bool listeners_open(struct listeners *listeners, const struct settings *settings,
                     struct error *error);

@@ -108,6 +108,7 @@ static void welcome_engine(struct watch *watch, const struct child *engine)
     inheritance->served = true;
     inheritance->pool = inheritance->plan.context;
     watch->on_trial = false;
+    chores_store_changes(watch);
     keepers_notify(&watch->keepers, "READY=1");
     journal_record(watch, ENTRY_EVENT, "loaded in %.2f s", seconds);
     journal_note(watch, ENTRY_EVENT, "ready on %s%s%s", listeners->service.path,
@@ -202,6 +203,7 @@ static void mourn(struct watch *watch, struct child *child)
     child->back_off = fmin(fmax(2 * child->back_off, BACK_OFF_LEAST), BACK_OFF_MOST);
     if (child->role == ROLE_FRONT)
         return;
+    watch->status.fault = child->cause;
     if (steady)
         ladder_succeed(&watch->ladder, true);
     goals_climb(watch, trouble_of(watch, child));

@@ -122,6 +122,7 @@ void lives_tell(struct watch *watch);
 
 void chores_tend(struct watch *watch, double now);
 bool chores_are_done(const struct watch *watch);
+void chores_store_changes(struct watch *watch);
 void chores_take_errand(struct watch *watch, const struct report *report, int output);
 void chores_hear_errand(struct watch *watch, struct asking *asking, const struct report *report);
 void chores_end_errand(struct asking *asking, const char *why);

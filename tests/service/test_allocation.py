@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.console.wires import Bridge, Cable, Terminal
 from tests.service import models
 from tests.service.server import wait_for
 
@@ -40,12 +41,12 @@ def spy(tmp_path_factory):
 def spied(serve, spy, tmp_path):
     """Serves, sends traffic and stops. Returns the words of the spy's lines, by kind."""
 
-    def run(model, traffic, device="cpu", **variables):
+    def run(model, traffic, device="cpu", more_flags=(), **variables):
         log, key = tmp_path / "spy.log", tmp_path / "key"
         key.write_text("sesame")
         env = {**os.environ, "LD_PRELOAD": str(spy), "SPY_LOG": str(log), **variables}
         flags = ["--slots", 3, "--context", 384, "--threads", 2]
-        flags += ["--listen", "127.0.0.1:0", "--key-file", key]
+        flags += ["--listen", "127.0.0.1:0", "--key-file", key, *more_flags]
         server = serve(model, *flags, device=device, env=env)
         traffic(server)
         assert server.stop() == 0
@@ -108,6 +109,37 @@ def test_requests_allocate_nothing(spied, scripted):
     lines = spied(scripted(), front_traffic)
     assert Counter(lines["allocation"]) == {}
     assert (len(lines["ready"]), lines["driver"]) == (3, [])
+
+
+def test_the_console_and_the_bridge_allocate_nothing(spied, scripted, spy, trivet, tmp_path):
+    """An errand is a process of its own, which may allocate as any start does, and then ends."""
+
+    def traffic(server):
+        with Terminal(cable.host) as terminal:
+            terminal.run("")
+            terminal.type(bytes(range(128, 256)) + b"\x1b[A\x03")
+            terminal.expect("trivet> ")
+            for command in ("help", "status", "log", "config", "ask Hi", "nonsense"):
+                terminal.run(command)
+            terminal.confirm("restart")
+        env = {**os.environ, "LD_PRELOAD": str(spy), "SPY_LOG": str(tmp_path / "bridge.log")}
+        tcp = ["--listen", "127.0.0.1:0", "--key-file", tmp_path / "key"]
+        with Bridge(trivet, cable.host, tmp_path, *tcp, env={**env, "SPY_EARLY": "1"}) as bridge:
+            at_ready = (tmp_path / "bridge.log").read_text()
+            cable.bad_one_in = 1000
+            list(bridge.stream(CHAT, {"messages": MESSAGES, **models.play("long")}))
+            cable.unplug()
+            cable.plug_in()
+            for socket in (server.socket, bridge.socket):
+                for command in ("status", "report"):
+                    assert subprocess.check_output([*trivet, "ctl", "--socket", socket, command])
+            assert (tmp_path / "bridge.log").read_text() == at_ready != ""
+
+    with Cable(tmp_path) as cable:
+        flags = ["--serial", cable.board, "--system-root", tmp_path, "--max-tokens", 9]
+        lines = spied(scripted(), traffic, more_flags=flags)
+    assert Counter(lines["allocation"]) == {}
+    assert ("trivet-front",) in lines["ready"]
 
 
 def test_the_spy_sees_the_allocations_of_start_up(spied, scripted):

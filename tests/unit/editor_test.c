@@ -50,8 +50,9 @@ static void type(const char *keys)
         char bytes[EDITOR_ECHO_BYTES_MAX];
         struct buffer echo = buffer_make(NULL, bytes, sizeof bytes);
         enum edit edit = editor_take(&editor, *keys, &echo);
-        if (edit == EDIT_ENTERED) {
-            buffer_add(&entered, editor.too_long ? span_of("too long") : editor_line(&editor));
+        if (edit == EDIT_ENTERED || edit == EDIT_TOO_LONG) {
+            buffer_add(&entered,
+                       edit == EDIT_TOO_LONG ? span_of("too long") : editor_line(&editor));
             buffer_put(&entered, "|");
             editor_remember(&editor);
         }

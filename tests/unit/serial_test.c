@@ -21,7 +21,7 @@ static unsigned short seed[3];
 
 static uint32_t draw(uint32_t bound)
 {
-    return (uint32_t)nrand48(seed) % bound;
+    return (uint32_t)(erand48(seed) * bound);
 }
 
 // A client's socket at one end, and the bytes that it has yet to write and has read.
@@ -83,7 +83,7 @@ static void carry(struct end *from, struct end *to)
         bool bad = cable.bad_one_in && draw(cable.bad_one_in) == 0;
         char byte = (char)(from->queue.bytes[i] ^ (bad ? 1 << draw(8) : 0));
         if (!bad || draw(2))
-            line_receive(&to->line, (struct span){&byte, 1}, cable.now);
+            line_receive(&to->line, byte, cable.now);
     }
     buffer_drop(&from->queue, size);
     from->wire_bytes += size;
@@ -95,9 +95,9 @@ static void tick(void)
     for (size_t side = 0; side < COUNT_OF(ends); side++) {
         struct end *end = &ends[side];
         struct pollfd polls[LANES_MAX];
-        uint32_t count = line_interest(&end->line, polls);
-        poll(polls, count, 0);
-        line_advance(&end->line, polls, count, cable.now);
+        line_interest(&end->line, polls);
+        poll(polls, LANES_MAX, 0);
+        line_advance(&end->line, polls, cable.now);
         for (uint32_t i = 0; i < STREAMS_MAX; i++) {
             struct frame opening;
             int socket = lane_accept(&end->line.lanes[i], &opening);
@@ -344,7 +344,8 @@ static void nonsense_leaves_a_line_fit_for_the_next_session(void **state)
             continue;
         struct buffer wire = buffer_make(NULL, bytes, sizeof bytes);
         frame_write(&wire, &frame, line->numbers[0] ^ line->numbers[1] ^ !line->side);
-        line_receive(line, buffer_span(&wire), cable.now);
+        for (size_t i = 0; i < wire.size; i++)
+            line_receive(line, wire.bytes[i], cable.now);
         if (round % 16 == 0)
             tick();
     }
