@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 // So that /health does not speak well of a GPU that died while it was idle.
-static const double PROBE_SECONDS = 2;
+static const double PROBE_SECONDS = 1;
 
 struct engine {
     struct executor *executor;

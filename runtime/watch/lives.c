@@ -83,7 +83,7 @@ static void start(struct watch *watch, struct child *child)
     *child->cause.text = '\0';
     if (process_fork(watch, &child->process, lend ? "errand" : child_name(child->role))) {
         if (lend)
-            chores_run_errand(watch, &watch->loan, child->process.link);
+            asking_run(watch, &watch->loan, child->process.link);
         child_live(child->role, inheritance, watch->ladder.rung, child->process.link);
     }
     if (!child->process.pid)
@@ -108,7 +108,7 @@ static void welcome_engine(struct watch *watch, const struct child *engine)
     inheritance->served = true;
     inheritance->pool = inheritance->plan.context;
     watch->on_trial = false;
-    chores_store_changes(watch);
+    asking_store_changes(watch);
     keepers_notify(&watch->keepers, "READY=1");
     journal_record(watch, ENTRY_EVENT, "loaded in %.2f s", seconds);
     journal_note(watch, ENTRY_EVENT, "ready on %s%s%s", listeners->service.path,
@@ -139,7 +139,7 @@ static void ask_to_end(struct watch *watch, struct child *child)
 static void kill_now(struct watch *watch, struct child *child)
 {
     if (child->state == LENT)
-        chores_end_errand(&watch->loan, "it was cut short");
+        asking_end(&watch->loan, "it was cut short");
     ask_to_end(watch, child);
     process_kill(&child->process);
     child->state = KILLED;
@@ -264,7 +264,7 @@ static void hear_engine(struct watch *watch, const struct report *report)
 static void take_report(struct watch *watch, struct child *child, const struct report *report)
 {
     if (child->state == LENT) {
-        chores_hear_errand(watch, &watch->loan, report);
+        asking_hear(watch, &watch->loan, report);
         return;
     }
     if (child->role == ROLE_ENGINE)
@@ -292,7 +292,7 @@ static bool hear(struct watch *watch, struct child *child)
         if (child->process.link < 0 || !link_read_report(child->process.link, &report, &output))
             return true;
         if (output >= 0)
-            chores_take_errand(watch, &report, output);
+            asking_take(watch, &report, output);
         else
             take_report(watch, child, &report);
     }

@@ -120,13 +120,18 @@ void lives_tell(struct watch *watch);
 
 // chores.c
 
+// Returns true in the new process.
+bool chores_begin(struct watch *watch, struct chore *chore, const char *name);
 void chores_tend(struct watch *watch, double now);
 bool chores_are_done(const struct watch *watch);
-void chores_store_changes(struct watch *watch);
-void chores_take_errand(struct watch *watch, const struct report *report, int output);
-void chores_hear_errand(struct watch *watch, struct asking *asking, const struct report *report);
-void chores_end_errand(struct asking *asking, const char *why);
-_Noreturn void chores_run_errand(struct watch *watch, const struct asking *asking, int link);
+
+// asking.c
+
+void asking_store_changes(struct watch *watch);
+void asking_take(struct watch *watch, const struct report *report, int output);
+void asking_hear(struct watch *watch, struct asking *asking, const struct report *report);
+void asking_end(struct asking *asking, const char *why);
+_Noreturn void asking_run(struct watch *watch, const struct asking *asking, int link);
 
 // goals.c
 

@@ -130,6 +130,7 @@ def test_memory_is_resident_from_the_start_and_flat_over_10000_requests(machine,
 @pytest.mark.parametrize("number", [errno.ENOSPC, errno.EROFS])
 def test_a_full_or_read_only_state_folder_is_only_a_warning(machine, number):
     machine.put("disk", number)
+    machine.put("state/pipelines.cache", "damaged" * 99)
     server = machine.serve(TINY, "--slots", 1, "--context", 128, device="gpu")
     assert re.search(f"warning: the flight recorder .*{os.strerror(number)}", server.log())
     assert re.search(f"compile the shaders again.*{os.strerror(number)}", server.log())
