@@ -117,10 +117,8 @@ static void take_turn(struct bridge *bridge)
     poll(polls, COUNT_OF(polls), cable_interest(cable, polls + DOOR_COUNT, clock_seconds()));
 
     double now = clock_seconds();
-    struct error unused;
     cable_receive(cable, polls + DOOR_COUNT, now);
-    if (cable->tty < 0 && !polls[DOOR_COUNT].revents)
-        cable->tty = tty_open(bridge->path, bridge->baud, &unused);
+    cable_replug(cable, bridge->path, bridge->baud, now);
     for (int door = 0; door < DOOR_COUNT; door++)
         if (polls[door].revents)
             admit(bridge, door, polls[door].fd);

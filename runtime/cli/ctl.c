@@ -18,8 +18,7 @@
 #include <termios.h>
 #include <unistd.h>
 
-// A line that was a bridge's is a console again only after its silence.
-enum { GREETING_SECONDS = LINE_SILENCE_SECONDS_MAX + 2 };
+enum { GREETING_SECONDS = 5 }; // enough for a front to restart
 
 struct control {
     const struct settings *settings;
@@ -73,12 +72,13 @@ static bool call_on_socket(struct control *control, struct span line, struct err
     return server >= 0 && client_exchange(server, CONSOLE_ROUTE, line, on_event, control, error);
 }
 
-static void turn(struct cable *cable)
+static void turn(struct cable *cable, const struct settings *settings)
 {
     struct pollfd polls[CABLE_POLLS];
     cable_send(cable, clock_seconds());
     poll(polls, COUNT_OF(polls), cable_interest(cable, polls, clock_seconds()));
     cable_receive(cable, polls, clock_seconds());
+    cable_replug(cable, settings->ctl.serial, settings->baud, clock_seconds());
 }
 
 // A process of its own, so that the line is kept up while the output waits for a reader.
@@ -88,12 +88,8 @@ static _Noreturn void carry(struct cable *cable, int socket, const struct settin
     fcntl(socket, F_SETFL, O_NONBLOCK);
     struct lane *lane = line_free_lane(&cable->line);
     lane_dial(lane, socket, &(struct frame){.kind = FRAME_OPEN_CONTROL});
-    struct error unused;
-    while (lane->connected && !lane->ended) {
-        turn(cable);
-        if (cable->tty < 0)
-            cable->tty = tty_open(settings->ctl.serial, settings->baud, &unused);
-    }
+    while (lane->connected && !lane->ended)
+        turn(cable, settings);
     cable_close(cable);
     _Exit(EXIT_SUCCESS);
 }
@@ -109,7 +105,7 @@ static bool call_on_line(struct control *control, struct span line, struct error
         return false;
     double end = clock_seconds() + GREETING_SECONDS;
     while (!line_has_session(&cable.line) && !interrupted && clock_seconds() < end)
-        turn(&cable);
+        turn(&cable, settings);
     int ends[2];
     pid_t carrier = -1;
     if (line_has_session(&cable.line) && socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0)

@@ -39,7 +39,7 @@ static void enter(struct terminal *terminal, struct desk *desk, struct buffer *s
     if (task_check(line, &changes, &unused) && changes) {
         snprintf(terminal->pending, sizeof terminal->pending, "%.*s", (int)line.size, line.bytes);
         snprintf(terminal->awaited, sizeof terminal->awaited, "%u",
-                 (unsigned)(1000 + random_bits() % 9000));
+                 (unsigned)(100000 + random_bits() % 900000));
         buffer_print(screen, "This changes things. To confirm, type %s and Enter.\r\n",
                      terminal->awaited);
     } else if (line.size) {

@@ -1,5 +1,7 @@
 #include "runtime/serial/cable.h"
 
+#include "runtime/serial/tty.h"
+
 #include <errno.h>
 #include <unistd.h>
 
@@ -73,4 +75,13 @@ void cable_send(struct cable *cable, double now)
         if (!write_out(cable))
             return;
     }
+}
+
+void cable_replug(struct cable *cable, const char *path, uint32_t baud, double now)
+{
+    if (cable->tty >= 0 || (now - cable->sought_at) * 1000 < IDLE_MILLISECONDS)
+        return;
+    struct error unused;
+    cable->tty = tty_open(path, baud, &unused);
+    cable->sought_at = now;
 }

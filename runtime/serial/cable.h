@@ -8,6 +8,7 @@ enum { CABLE_POLLS = 1 + LANES_MAX, CABLE_BYTES = 4096 };
 
 struct cable {
     int tty; // -1 while unplugged
+    double sought_at;
     struct line line;
     struct buffer out; // while the line is not up, its owner may put text here
     char out_bytes[CABLE_BYTES], text[CABLE_BYTES];
@@ -26,6 +27,9 @@ int cable_interest(const struct cable *cable, struct pollfd polls[CABLE_POLLS], 
 struct span cable_receive(struct cable *cable, const struct pollfd polls[CABLE_POLLS], double now);
 
 void cable_send(struct cable *cable, double now);
+
+// For the bridge, which opens its port itself: tries that now and then while it is unplugged.
+void cable_replug(struct cable *cable, const char *path, uint32_t baud, double now);
 
 // Takes the port's path and its baud rate.
 #define NO_BOARD_FORMAT                                                                            \

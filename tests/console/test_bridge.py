@@ -5,6 +5,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import openai
 import pytest
 
 from tests.console.wires import PROMPT, Bridge, Terminal
@@ -102,6 +103,14 @@ def test_tcp_needs_the_key_and_changes_nothing(serve, model, bridge_to, ctl, tmp
         for shown, status in (("", 401), (key[1:], 401), (key, 200)):
             options = {"tcp": True, "headers": {"Authorization": f"Bearer {shown}"}}
             assert bridge.post(COMPLETE, endless(2), **options)[0] == status
+        with openai.OpenAI(base_url=f"http://127.0.0.1:{bridge.port}/v1", api_key=key) as client:
+            chunks = client.chat.completions.create(
+                model="any",
+                messages=[{"role": "user", "content": "Hi"}],
+                stream=True,
+                extra_body={"enable_thinking": False, **models.play("hello")},
+            )
+            assert "".join(each.choices[0].delta.content or "" for each in chunks) == "Hello, world"
         assert bridge.post("/console", b"restart", **options)[0] == 403
         assert b"control socket" in bridge.send("/console", b"restart").getresponse().read()
         assert server.health()["recoveries"] == 0
