@@ -25,20 +25,10 @@ INLINE floats load_halves(const uint16_t *halves)
     return _mm256_cvtph_ps(_mm_loadu_si128((const void *)halves));
 }
 
-INLINE floats spread_half(uint16_t half)
-{
-    return _mm256_cvtph_ps(_mm_set1_epi16((short)half));
-}
-
 INLINE floats load_upper_halves(const uint16_t *halves)
 {
     return (floats)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)halves)),
                                      16);
-}
-
-INLINE floats load_bytes(const uint8_t *bytes)
-{
-    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)bytes)));
 }
 
 INLINE integers unpack_codes(integers packed, int plane)
@@ -64,5 +54,26 @@ INLINE floats end_count(integers count)
 {
     return _mm256_cvtepi32_ps(_mm256_madd_epi16(count, _mm256_set1_epi16(1)));
 }
+
+#define weave_words_low _mm256_unpacklo_epi32
+#define weave_words_high _mm256_unpackhi_epi32
+#define weave_pairs_low _mm256_unpacklo_epi64
+#define weave_pairs_high _mm256_unpackhi_epi64
+
+INLINE floats weave_groups(floats lanes)
+{
+    return _mm256_permutevar8x32_ps(lanes, _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+}
+
+enum { LEVEL_BIAS = 0 };
+
+INLINE integers add_level_products(integers count, integers weights, integers inputs)
+{
+    integers pairs =
+        _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(inputs, weights));
+    return _mm256_add_epi32(count, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+
+#define to_floats _mm256_cvtepi32_ps
 
 #include "kernels/cpu/loops.h"

@@ -38,20 +38,10 @@ INLINE floats load_halves(const uint16_t *halves)
     return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)halves));
 }
 
-INLINE floats spread_half(uint16_t half)
-{
-    return _mm512_cvtph_ps(_mm256_set1_epi16((short)half));
-}
-
 INLINE floats load_upper_halves(const uint16_t *halves)
 {
     return (floats)_mm512_slli_epi32(
         _mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)halves)), 16);
-}
-
-INLINE floats load_bytes(const uint8_t *bytes)
-{
-    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)bytes)));
 }
 
 INLINE integers unpack_codes(integers packed, int plane)
@@ -68,5 +58,26 @@ INLINE floats end_count(integers count)
 {
     return _mm512_cvtepi32_ps((__m512i)count);
 }
+
+#define weave_words_low(a, b) (integers) _mm512_unpacklo_epi32((__m512i)(a), (__m512i)(b))
+#define weave_words_high(a, b) (integers) _mm512_unpackhi_epi32((__m512i)(a), (__m512i)(b))
+#define weave_pairs_low(a, b) (integers) _mm512_unpacklo_epi64((__m512i)(a), (__m512i)(b))
+#define weave_pairs_high(a, b) (integers) _mm512_unpackhi_epi64((__m512i)(a), (__m512i)(b))
+
+INLINE floats weave_groups(floats lanes)
+{
+    return _mm512_permutexvar_ps(
+        _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), lanes);
+}
+
+// The instruction wants one side unsigned, so each weight counts this much too high.
+enum { LEVEL_BIAS = 128 };
+
+INLINE integers add_level_products(integers count, integers weights, integers inputs)
+{
+    return add_products(count, weights ^ (int32_t)0x80808080, inputs);
+}
+
+#define to_floats end_count
 
 #include "kernels/cpu/loops.h"

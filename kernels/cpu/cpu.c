@@ -1,4 +1,4 @@
-// The fast executor for the CPU: int8 activations against two-bit weights, and an f16 KV pool.
+// The fast executor for the CPU: int8 activations against integer weights, and an f16 KV pool.
 #include "kernels/cpu/cpu.h"
 
 #include "kernels/cpu/lanes.h"

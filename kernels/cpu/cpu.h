@@ -8,6 +8,8 @@
 #include "kernels/host/host.h"
 
 enum {
+    LINE = 64,
+    AHEAD_BYTES = 2048, // of weights, that are prefetched
     TILE_ROWS_MAX = 32,
     PASS_COLUMNS_MAX = 8,
     TRIT_CHUNK = 16,    // inputs whose codes fill a lane
@@ -36,21 +38,20 @@ struct trit_pass {
 
 // sums[column][row] += weights[row] . inputs[column], for DENSE_ROWS rows that lie end to end.
 struct dense_pass {
-    enum format_id format; // F32, or another that cpu_reads_in_place
+    enum format_id format; // F32, or F16 or BF16 in whole steps
     const uint8_t *weights;
     const float *inputs;
     uint32_t count, row_bytes, input_stride;
     float *sums; // each column is TILE_ROWS_MAX long
 };
 
-// Any format can be decoded into a panel of f32 first. These widen in an instruction or two, so
-// the loop can do that itself while it waits for memory.
-static inline bool cpu_reads_in_place(const struct matrix *matrix)
-{
-    enum format_id id = matrix->format->id;
-    return matrix->inputs % DENSE_STEP == 0 &&
-           (id == FORMAT_F32 || id == FORMAT_F16 || id == FORMAT_BF16 || id == FORMAT_Q8_0);
-}
+// The same for weights that have been unpacked into levels. Each row and each column is `runs`
+// long. An input's offsets are the sums of its groups, and it has been through `interleave`.
+struct level_pass {
+    const struct level_run *weights, *inputs;
+    uint32_t runs, input_stride;
+    float *sums;
+};
 
 // sums[column][0 .. tile_rows) += the sum over i of factors[column][i] * halves[i * stride + ..].
 // Each column of `sums` and `factors` is HEAD_SIZE_MAX long.
@@ -68,6 +69,8 @@ struct cpu_loops {
     uint32_t pass_columns, dense_columns; // as many as the registers hold
     void (*trits)(float (*sums)[TILE_ROWS_MAX], const struct trit_pass *pass, uint32_t columns);
     void (*dense)(const struct dense_pass *pass, uint32_t columns);
+    void (*interleave)(struct level_run *run);
+    void (*levels)(const struct level_pass *pass, uint32_t columns);
     void (*halves)(const struct half_pass *pass, uint32_t columns);
     void (*delta_rule)(float *result, float *state, const struct delta_inputs *inputs,
                        uint32_t size);

@@ -12,8 +12,6 @@
      WITH_COLUMNS(4, __VA_ARGS__), WITH_COLUMNS(5, __VA_ARGS__), WITH_COLUMNS(6, __VA_ARGS__),     \
      WITH_COLUMNS(7, __VA_ARGS__), WITH_COLUMNS(8, __VA_ARGS__))
 
-enum { LINE = 64, AHEAD_BYTES = 2048 };
-
 INLINE floats load(const float *values)
 {
     return *(const loose_floats *)values;
@@ -85,8 +83,6 @@ INLINE floats widen(const uint8_t *step, size_t at, const enum format_id format)
         return load_halves(halves + at);
     case FORMAT_BF16:
         return load_upper_halves(halves + at);
-    case FORMAT_Q8_0:
-        return load_bytes(step + 2 + at) * spread_half(halves[0]);
     default:
         return load((const float *)step + at);
     }
@@ -110,6 +106,18 @@ INLINE void add_dense(floats totals[][DENSE_ROWS], const struct dense_pass *pass
     }
 }
 
+INLINE void add_across_lanes(float *sums, floats totals[][DENSE_ROWS], const size_t columns)
+{
+    UNROLLED (column, columns) {
+        const floats *rows = totals[column];
+        __m256 eight = _mm256_hadd_ps(_mm256_hadd_ps(fold(rows[0]), fold(rows[1])),
+                                      _mm256_hadd_ps(fold(rows[2]), fold(rows[3])));
+        float *own = sums + column * TILE_ROWS_MAX;
+        _mm_storeu_ps(own, _mm_loadu_ps(own) +
+                               (_mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1)));
+    }
+}
+
 INLINE void dense_loop(const struct dense_pass *pass, const enum format_id format,
                        const size_t columns)
 {
@@ -122,7 +130,7 @@ INLINE void dense_loop(const struct dense_pass *pass, const enum format_id forma
         if (LANES > 8 && at < pass->count)
             add_dense(totals, pass, step, pass->inputs, at, true, format, columns);
     } else {
-        size_t step_bytes = format == FORMAT_Q8_0 ? 2 + DENSE_STEP : 2 * DENSE_STEP;
+        const size_t step_bytes = DENSE_STEP * sizeof(uint16_t);
         const uint8_t *ahead = step + (size_t)DENSE_ROWS * pass->row_bytes + AHEAD_BYTES;
         for (size_t first = 0; first < pass->count; first += DENSE_STEP, step += step_bytes) {
             UNROLLED (line, DIVIDE_UP(DENSE_ROWS * step_bytes, LINE))
@@ -133,15 +141,71 @@ INLINE void dense_loop(const struct dense_pass *pass, const enum format_id forma
                           columns);
         }
     }
+    add_across_lanes(pass->sums, totals, columns);
+}
 
-    UNROLLED (column, columns) {
-        const floats *rows = totals[column];
-        __m256 eight = _mm256_hadd_ps(_mm256_hadd_ps(fold(rows[0]), fold(rows[1])),
-                                      _mm256_hadd_ps(fold(rows[2]), fold(rows[3])));
-        float *sums = pass->sums + column * TILE_ROWS_MAX;
-        _mm_storeu_ps(sums, _mm_loadu_ps(sums) +
-                                (_mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1)));
+// LANES groups of a run, one to a lane. Four products then add up whole groups, and a lane needs
+// one scale.
+struct woven {
+    integers levels[4];
+    floats scales, offsets;
+};
+
+INLINE struct woven weave(const struct level_run *run, size_t first_group)
+{
+    const integers *in = (const void *)(run->levels + first_group * LEVEL_GROUP);
+    integers a = weave_words_low(in[0], in[1]), b = weave_words_high(in[0], in[1]);
+    integers c = weave_words_low(in[2], in[3]), d = weave_words_high(in[2], in[3]);
+    return (struct woven){{weave_pairs_low(a, c), weave_pairs_high(a, c), weave_pairs_low(b, d),
+                           weave_pairs_high(b, d)},
+                          weave_groups(load(run->scales + first_group)),
+                          weave_groups(load(run->offsets + first_group))};
+}
+
+TARGET static void interleave(struct level_run *run)
+{
+    for (size_t group = 0; group < COUNT_OF(run->scales); group += LANES) {
+        struct woven woven = weave(run, group);
+        UNROLLED (i, 4)
+            ((integers *)(run->levels + group * LEVEL_GROUP))[i] = woven.levels[i];
+        store(run->scales + group, woven.scales);
+        store(run->offsets + group, woven.offsets);
     }
+}
+
+INLINE floats add_levels(floats total, const struct woven *weights, const struct level_run *input,
+                         size_t group)
+{
+    const integers *levels = (const void *)(input->levels + group * LEVEL_GROUP);
+    integers count = spread_word(0);
+    UNROLLED (i, 4)
+        count = add_level_products(count, weights->levels[i], levels[i]);
+    floats share = multiply_add(to_floats(count), weights->scales * load(input->scales + group),
+                                weights->offsets * load(input->offsets + group));
+    return total + share;
+}
+
+INLINE void level_loop(const struct level_pass *pass, const size_t columns)
+{
+    floats totals[PASS_COLUMNS_MAX][DENSE_ROWS];
+    const struct level_run *run = pass->weights;
+    for (size_t row = 0; row < DENSE_ROWS; row++) {
+        floats own[PASS_COLUMNS_MAX] = {0};
+        for (size_t at = 0; at < pass->runs; at++, run++) {
+            for (size_t group = 0; group < COUNT_OF(run->scales); group += LANES) {
+                struct woven weights = weave(run, group);
+                if (LEVEL_BIAS != 0)
+                    weights.offsets =
+                        multiply_add(weights.scales, spread(-LEVEL_BIAS), weights.offsets);
+                UNROLLED (column, columns)
+                    own[column] = add_levels(own[column], &weights,
+                                             pass->inputs + column * pass->input_stride + at, group);
+            }
+        }
+        UNROLLED (column, columns)
+            totals[column][row] = own[column];
+    }
+    add_across_lanes(pass->sums, totals, columns);
 }
 
 INLINE void half_loop(const struct half_pass *pass, const size_t columns)
@@ -175,10 +239,13 @@ TARGET static void dense(const struct dense_pass *pass, uint32_t columns)
         FOR_COLUMNS(DENSE_COLUMNS, dense_loop, pass, FORMAT_F16);
     else if (pass->format == FORMAT_BF16)
         FOR_COLUMNS(DENSE_COLUMNS, dense_loop, pass, FORMAT_BF16);
-    else if (pass->format == FORMAT_Q8_0)
-        FOR_COLUMNS(DENSE_COLUMNS, dense_loop, pass, FORMAT_Q8_0);
     else
         FOR_COLUMNS(DENSE_COLUMNS, dense_loop, pass, FORMAT_F32);
+}
+
+TARGET static void levels(const struct level_pass *pass, uint32_t columns)
+{
+    FOR_COLUMNS(PASS_COLUMNS, level_loop, pass);
 }
 
 TARGET static void halves(const struct half_pass *pass, uint32_t columns)
@@ -222,6 +289,8 @@ const struct cpu_loops LOOPS = {
     .dense_columns = DENSE_COLUMNS,
     .trits = trits,
     .dense = dense,
+    .interleave = interleave,
+    .levels = levels,
     .halves = halves,
     .delta_rule = delta_rule,
 };

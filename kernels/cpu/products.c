@@ -1,4 +1,4 @@
-// A projection: quantise the activations where the weights are ternary, then share out the tiles.
+// A projection: quantise the activations where the weights are integers, then share out the tiles.
 #include "kernels/cpu/cpu.h"
 
 #include "kernels/cpu/lanes.h"
@@ -22,6 +22,7 @@ struct job {
     uint32_t tile_count, items; // the tiles are those of one batch
     uint32_t width;
     uint32_t group, span; // inputs that share an activation scale, and both scales; 0 if dense
+    bool levels;          // the weights are dense, and unpack into levels
     const float *inputs;
     float *results;
     size_t result_stride, panel_values;
@@ -40,8 +41,9 @@ static size_t panel_values(const struct host *host)
 
 void cpu_lay_out_products(struct host *host, struct cpu *cpu)
 {
-    cpu->activations =
-        HOST_TAKE(host, work, uint8_t, host->rows_max *column_bytes(host->inputs_max, PLAIN_GROUP));
+    size_t bytes = GREATER(column_bytes(host->inputs_max, PLAIN_GROUP),
+                           DIVIDE_UP(host->inputs_max, LEVEL_RUN) * sizeof(struct level_run));
+    cpu->activations = HOST_TAKE(host, work, uint8_t, bytes * host->rows_max);
     cpu->panels = HOST_TAKE(host, work, float, pool_size(host->pool) * panel_values(host));
 }
 
@@ -58,11 +60,20 @@ static float largest_magnitude(const float *values, uint32_t count)
     return _mm256_castsi256_ps(top)[0];
 }
 
-// Returns minus the sum of the levels.
-static int32_t quantize_span(uint8_t *levels, size_t chunk_stride, const float *values,
-                             uint32_t count, float factor)
+static float level_factor(float top)
 {
-    const __m128i order = _mm_setr_epi8(0, 8, 4, 12, 1, 9, 5, 13, 2, 10, 6, 14, 3, 11, 7, 15);
+    return top > 1e-30F ? 127 / top : 0;
+}
+
+// Where each level of a chunk lies after the packing instructions.
+static const uint8_t trit_order[] = {0, 8, 4, 12, 1, 9, 5, 13, 2, 10, 6, 14, 3, 11, 7, 15};
+static const uint8_t natural_order[] = {0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15};
+
+// Returns minus the sum of the levels.
+static inline int32_t quantize_span(uint8_t *levels, size_t chunk_stride, const float *values,
+                             uint32_t count, float factor, const uint8_t *places)
+{
+    const __m128i order = _mm_loadu_si128((const void *)places);
     __m256i sums = _mm256_setzero_si256();
     for (uint32_t i = 0; i < count; i += TRIT_CHUNK, levels += chunk_stride) {
         __m256i low = _mm256_cvtps_epi32(_mm256_loadu_ps(values + i) * factor);
@@ -99,16 +110,40 @@ static void quantize_slice(void *context, uint32_t item, uint32_t worker)
     for (size_t group = groups * slice / columns; group < groups * (slice + 1) / columns; group++) {
         for (size_t column = 0; column < columns; column++) {
             const float *values = job->inputs + (first + column) * job->width + group * job->group;
-            float top = largest_magnitude(values, job->group),
-                  factor = top > 1e-30F ? 127 / top : 0;
+            float top = largest_magnitude(values, job->group);
             for (uint32_t i = 0; i < spans; i++, values += job->span) {
                 struct span_head *heads = (void *)(pass + (group * spans + i) * span_bytes);
                 uint8_t *levels = (uint8_t *)(heads + columns) + column * TRIT_CHUNK;
                 heads[column].scale = top / 127;
                 heads[column].offset =
-                    quantize_span(levels, columns * TRIT_CHUNK, values, job->span, factor);
+                    quantize_span(levels, columns * TRIT_CHUNK, values, job->span, level_factor(top), trit_order);
             }
         }
+    }
+}
+
+static struct level_run *column_runs(const struct job *job, size_t column)
+{
+    return (struct level_run *)job->cpu->activations + column * DIVIDE_UP(job->width, LEVEL_RUN);
+}
+
+static void quantize_runs(void *context, uint32_t column, uint32_t worker)
+{
+    _Static_assert((int)LEVEL_GROUP == TRIT_CHUNK, "a group is quantised as one chunk");
+    (void)worker;
+    const struct job *job = context;
+    struct level_run *run = column_runs(job, column);
+    for (size_t at = 0; at < job->width; at += LEVEL_RUN, run++) {
+        *run = (struct level_run){0};
+        const float *values = job->inputs + (size_t)column * job->width + at;
+        for (size_t i = 0; i < LESSER(LEVEL_RUN, job->width - at); i += LEVEL_GROUP) {
+            float top = largest_magnitude(values + i, LEVEL_GROUP);
+            int32_t sum = -quantize_span((uint8_t *)run->levels + i, 0, values + i, LEVEL_GROUP,
+                                         level_factor(top), natural_order);
+            run->scales[i / LEVEL_GROUP] = top / 127;
+            run->offsets[i / LEVEL_GROUP] = top / 127 * (float)sum;
+        }
+        job->loops->interleave(run);
     }
 }
 
@@ -148,36 +183,90 @@ static void multiply_trit_tile(const struct job *job, const struct tile *tile)
     }
 }
 
-static void multiply_dense_tile(const struct job *job, const struct tile *tile, float *panel)
+// DENSE_CHUNK inputs of a tile, or those that are left.
+struct chunk {
+    const uint8_t *bytes;
+    uint32_t at, count, row_bytes;
+    float *panel;
+    float (*sums)[TILE_ROWS_MAX];
+};
+
+// With few columns, the loop widens the weights itself while it waits for memory.
+static void multiply_floats(const struct job *job, const struct tile *tile,
+                            const struct chunk *chunk)
 {
     const struct cpu_loops *loops = job->loops;
     const struct format *format = tile->matrix->format;
     bool in_place =
-        tile->columns <= IN_PLACE_PASSES * loops->dense_columns && cpu_reads_in_place(tile->matrix);
-    const uint8_t *chunk = tile->bytes;
-    float(*sums)[TILE_ROWS_MAX] = (void *)(panel + (size_t)TILE_ROWS_MAX * DENSE_CHUNK);
-    memset(sums, 0, tile->columns * sizeof *sums);
-    for (uint32_t at = 0; at < job->width; at += DENSE_CHUNK) {
-        uint32_t count = LESSER(DENSE_CHUNK, job->width - at);
-        uint32_t row_bytes = count / format->block_values * format->block_bytes;
-        struct dense_pass pass = {.format = in_place ? format->id : FORMAT_F32,
-                                  .count = count,
-                                  .row_bytes = in_place ? row_bytes : count * sizeof *panel,
-                                  .input_stride = job->width};
-        for (uint32_t first = 0; first < tile->columns; first += loops->dense_columns) {
-            pass.inputs = job->inputs + (size_t)(tile->first_column + first) * job->width + at;
-            for (size_t row = 0; row < tile->rows; row += DENSE_ROWS) {
-                if (!in_place && first == 0)
-                    format->decode(panel + row * count, chunk + row * row_bytes,
-                                   (size_t)DENSE_ROWS * count);
-                pass.weights = (in_place ? chunk : (uint8_t *)panel) + row * pass.row_bytes;
-                pass.sums = &sums[first][row];
-                loops->dense(&pass, LESSER(loops->dense_columns, tile->columns - first));
-            }
+        tile->columns <= IN_PLACE_PASSES * loops->dense_columns && job->width % DENSE_STEP == 0;
+    struct dense_pass pass = {.format = in_place ? format->id : FORMAT_F32,
+                              .count = chunk->count,
+                              .row_bytes =
+                                  in_place ? chunk->row_bytes : chunk->count * sizeof(float),
+                              .input_stride = job->width};
+    const uint8_t *weights = in_place ? chunk->bytes : (uint8_t *)chunk->panel;
+    for (uint32_t first = 0; first < tile->columns; first += loops->dense_columns) {
+        pass.inputs = job->inputs + (size_t)(tile->first_column + first) * job->width + chunk->at;
+        for (size_t row = 0; row < tile->rows; row += DENSE_ROWS) {
+            if (!in_place && first == 0)
+                format->decode(chunk->panel + row * chunk->count,
+                               chunk->bytes + row * chunk->row_bytes,
+                               (size_t)DENSE_ROWS * chunk->count);
+            pass.weights = weights + row * pass.row_bytes;
+            pass.sums = &chunk->sums[first][row];
+            loops->dense(&pass, LESSER(loops->dense_columns, tile->columns - first));
         }
-        chunk += (size_t)loops->tile_rows * row_bytes;
     }
-    copy_rows(tile->results, job->result_stride, (float *)sums, TILE_ROWS_MAX, tile->rows,
+}
+
+static void unpack_rows(struct level_run *runs, const struct format *format,
+                        const struct chunk *chunk, size_t first_row)
+{
+    size_t row_runs = DIVIDE_UP(chunk->count, LEVEL_RUN);
+    for (size_t row = first_row; row < first_row + DENSE_ROWS; row++, runs += row_runs) {
+        const uint8_t *bytes = chunk->bytes + row * chunk->row_bytes;
+        for (size_t at = 0; at < chunk->row_bytes; at += LINE)
+            __builtin_prefetch(bytes + at + (size_t)2 * AHEAD_BYTES);
+        if (chunk->count % LEVEL_RUN)
+            runs[row_runs - 1] = (struct level_run){0};
+        format->read_levels(runs, bytes, chunk->count);
+    }
+}
+
+static void multiply_levels(const struct job *job, const struct tile *tile,
+                            const struct chunk *chunk)
+{
+    uint32_t pass_columns = job->loops->pass_columns;
+    struct level_pass pass = {.runs = DIVIDE_UP(chunk->count, LEVEL_RUN),
+                              .input_stride = DIVIDE_UP(job->width, LEVEL_RUN)};
+    // Rows that no later pass needs all take one place, which stays in the nearest cache.
+    size_t row_stride = tile->columns > pass_columns ? pass.runs : 0;
+    for (uint32_t first = 0; first < tile->columns; first += pass_columns) {
+        pass.inputs = column_runs(job, tile->first_column + first) + chunk->at / LEVEL_RUN;
+        for (size_t row = 0; row < tile->rows; row += DENSE_ROWS) {
+            struct level_run *weights = (struct level_run *)chunk->panel + row * row_stride;
+            if (first == 0)
+                unpack_rows(weights, tile->matrix->format, chunk, row);
+            pass.weights = weights;
+            pass.sums = &chunk->sums[first][row];
+            job->loops->levels(&pass, LESSER(pass_columns, tile->columns - first));
+        }
+    }
+}
+
+static void multiply_dense_tile(const struct job *job, const struct tile *tile, float *panel)
+{
+    const struct format *format = tile->matrix->format;
+    struct chunk chunk = {tile->bytes, .panel = panel,
+                          .sums = (void *)(panel + (size_t)TILE_ROWS_MAX * DENSE_CHUNK)};
+    memset(chunk.sums, 0, tile->columns * sizeof *chunk.sums);
+    for (; chunk.at < job->width; chunk.at += DENSE_CHUNK) {
+        chunk.count = LESSER(DENSE_CHUNK, job->width - chunk.at);
+        chunk.row_bytes = chunk.count / format->block_values * format->block_bytes;
+        (job->levels ? multiply_levels : multiply_floats)(job, tile, &chunk);
+        chunk.bytes += (size_t)job->loops->tile_rows * chunk.row_bytes;
+    }
+    copy_rows(tile->results, job->result_stride, (float *)chunk.sums, TILE_ROWS_MAX, tile->rows,
               tile->columns);
 }
 
@@ -219,6 +308,18 @@ static void multiply_tiles(void *context, uint32_t item, uint32_t worker)
     }
 }
 
+static bool has_levels(const struct projection_part *part)
+{
+    return part->matrix.format->read_levels;
+}
+
+static bool joins(const struct job *job, uint32_t part)
+{
+    return job->parts[part].rotated == job->parts[0].rotated &&
+           has_levels(&job->parts[part]) == job->levels &&
+           LESSER(job->group, job->tiled[part].trits_per_scale) == job->span;
+}
+
 void cpu_multiply(struct host *host, const struct product *product)
 {
     const struct projection *projection = product->projection;
@@ -240,14 +341,13 @@ void cpu_multiply(struct host *host, const struct product *product)
             .panel_values = panel_values(host),
         };
         job.span = LESSER(job.group, job.tiled->trits_per_scale);
-        for (uint32_t i = 0; part < projection->part_count && job.parts[i].rotated == rotated &&
-                             LESSER(job.group, job.tiled[i].trits_per_scale) == job.span;
-             i++, part++) {
+        job.levels = has_levels(job.parts);
+        for (uint32_t i = 0; part < projection->part_count && joins(&job, i); i++, part++) {
             job.tile_count += job.tiled[i].tile_count;
             results += job.parts[i].matrix.outputs;
         }
-        if (job.span)
-            pool_run(host->pool, quantize_slice, &job, product->rows);
+        if (job.span || job.levels)
+            pool_run(host->pool, job.levels ? quantize_runs : quantize_slice, &job, product->rows);
         job.items =
             LESSER(job.tile_count * product->batch_count, pool_size(host->pool) * ITEMS_PER_WORKER);
         pool_run(host->pool, multiply_tiles, &job, job.items);

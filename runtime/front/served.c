@@ -23,8 +23,11 @@ static const struct {
     [CHAT_UNKNOWN] = {.direct = SAMPLING(1, 1, 0, 0, 0)},
     [CHAT_SMOLLM2] = {.direct = SAMPLING(0.2F, 0.9F, 0, 0, 0)},
     [CHAT_QWEN3] = {SAMPLING(0.5F, 0.85F, 20, 0, 0), SAMPLING(0.5F, 0.85F, 20, 0, 0)},
+    [CHAT_QWEN3_DIRECT] = {.direct = SAMPLING(0.7F, 0.8F, 20, 0, 0)},
     [CHAT_QWEN35] = {SAMPLING(1, 0.95F, 20, 0, 1), SAMPLING(0.7F, 0.8F, 20, 0, 1.5F)},
     [CHAT_QWEN38] = {SAMPLING(1, 0.95F, 20, 0.05F, 0), SAMPLING(0.7F, 0.8F, 20, 0, 1.5F)},
+    [CHAT_GPT_OSS] = {.thinking = SAMPLING(1, 1, 0, 0, 0)},
+    [CHAT_OLMOE] = {.direct = SAMPLING(1, 1, 0, 0, 0)},
 };
 
 // A file's value that cannot be meant leaves the advice standing.
@@ -36,12 +39,24 @@ static void prefer_file(const struct gguf *file, const char *key, float high, fl
         *value = given;
 }
 
+// Empty where the file names none.
+static struct span token_named_by(const struct served *served, const struct gguf *file,
+                                  const char *key)
+{
+    uint32_t token;
+    struct error unused;
+    bool found = gguf_get_u32(file, key, &token, &unused);
+    return tokenizer_bytes(served->tokenizer, found ? token : TOKEN_NONE);
+}
+
 static void read_chat_format(struct served *served, const struct gguf *file)
 {
     struct gguf_string template;
     struct error unused;
     if (gguf_get_string(file, "tokenizer.chat_template", &template, &unused))
         served->format = chat_recognise((struct span){template.bytes, template.length});
+    served->format.bos = token_named_by(served, file, "tokenizer.ggml.bos_token_id");
+    served->format.eos = token_named_by(served, file, "tokenizer.ggml.eos_token_id");
     served->thinking = advice[served->format.family].thinking;
     served->direct = advice[served->format.family].direct;
 
@@ -68,9 +83,11 @@ bool served_open(struct served *served, struct arena *arena, const char *path, s
         return false;
     snprintf(served->name, sizeof served->name, "%s", model.name);
     served->tokenizer = tokenizer_load(arena, &model.gguf, TEXT_BYTES_MAX, error);
-    read_chat_format(served, &model.gguf);
+    if (served->tokenizer)
+        read_chat_format(served, &model.gguf);
     model_close(&model);
 
+    tzset(); // which allocates, and would else be left to the first date in a prompt
     served->since = time(NULL);
     served->json = json_reader_take(arena);
     served->parts = buffer_take(arena, TEXT_BYTES_MAX);

@@ -79,6 +79,10 @@ static void settle_content(struct answer *answer, bool more_follows)
 // Each phase may hand over to the next.
 static void settle(struct answer *answer, bool more_follows)
 {
+    if (answer->channel == CHANNEL_ANALYSIS) {
+        answer->reasoning_to = answer->settled = answer->text.size;
+        answer->content_from = answer->content_to = answer->settled;
+    }
     if (answer->phase == ANSWER_UNDECIDED)
         settle_opening(answer, more_follows);
     if (answer->phase == ANSWER_BEFORE_THOUGHT && skip_newlines(answer)) {
@@ -100,9 +104,10 @@ void answer_begin(struct answer *answer, struct heap *heap, enum thought thought
 {
     static const enum answer_phase first[] = {[THOUGHT_NONE] = ANSWER_CONTENT,
                                               [THOUGHT_POSSIBLE] = ANSWER_UNDECIDED,
-                                              [THOUGHT_OPEN] = ANSWER_BEFORE_THOUGHT};
+                                              [THOUGHT_OPEN] = ANSWER_BEFORE_THOUGHT,
+ [THOUGHT_IN_CHANNEL] = ANSWER_CONTENT};
     *answer = (struct answer){
-        .phase = first[thought], .stops = *stops, .text = buffer_make(heap, NULL, 0)};
+        .phase = first[thought], .channel = thought == THOUGHT_IN_CHANNEL ? CHANNEL_CONTENT : CHANNEL_NONE, .stops = *stops, .text = buffer_make(heap, NULL, 0)};
 }
 
 static void take(struct answer *answer, struct span bytes, bool more_follows)
@@ -119,11 +124,40 @@ static void take(struct answer *answer, struct span bytes, bool more_follows)
 
 void answer_add(struct answer *answer, struct span bytes)
 {
-    take(answer, bytes, true);
+    if (answer->channel == CHANNEL_HEADER) {
+        size_t size = LESSER(bytes.size, sizeof answer->header - answer->header_size);
+        memcpy(answer->header + answer->header_size, bytes.bytes, size);
+        answer->header_size += size;
+    } else if (answer->channel != CHANNEL_LATE_ANALYSIS) {
+        take(answer, bytes, true);
+    }
+}
+
+// Returns whether the token was one of those that frame a message.
+static bool change_channel(struct answer *answer, struct span name)
+{
+    if (span_is(name, OSS_START) || span_is(name, OSS_CHANNEL) || span_is(name, OSS_END)) {
+        answer_end(answer);
+        answer->channel = CHANNEL_HEADER;
+        answer->header_size = 0;
+        return true;
+    }
+    if (answer->channel != CHANNEL_HEADER || !span_is(name, OSS_MESSAGE))
+        return false;
+    if (!span_starts((struct span){answer->header, answer->header_size}, "analysis"))
+        answer->channel = CHANNEL_CONTENT;
+    else if (answer->text.size == answer->reasoning_to)
+        answer->channel = CHANNEL_ANALYSIS;
+    else
+        answer->channel = CHANNEL_LATE_ANALYSIS;
+    return true;
 }
 
 void answer_add_control(struct answer *answer, struct span name)
 {
+    if (answer->channel != CHANNEL_NONE &&
+ (change_channel(answer, name) || answer->channel != CHANNEL_CONTENT))
+        return;
     bool matters = answer->phase < ANSWER_AFTER_THOUGHT &&
                    (span_is(name, THINK_OPEN) || span_is(name, THINK_CLOSE));
     for (uint32_t i = 0; i < answer->stops.count && answer->phase != ANSWER_THOUGHT; i++)

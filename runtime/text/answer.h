@@ -21,6 +21,16 @@ struct answer {
         ANSWER_CONTENT,
         ANSWER_STOPPED, // by a stop string
     } phase;
+    // For gpt-oss, whose phase stays ANSWER_CONTENT: what the coming bytes are part of.
+    enum channel {
+        CHANNEL_NONE, // the format has none
+        CHANNEL_CONTENT,
+        CHANNEL_HEADER,
+        CHANNEL_ANALYSIS,
+        CHANNEL_LATE_ANALYSIS, // after some content, so it has no place in the answer
+    } channel;
+    size_t header_size;
+    char header[32]; // the start of the channel's name
     struct stop_strings stops;
     struct buffer text; // `full` if the heap ran out
     size_t unfinished_size;

@@ -7,9 +7,23 @@
 #define THINK_OPEN "<think>"
 #define THINK_CLOSE "</think>"
 
-// Bonsai 2 2B to 9B have Qwen3.5's format, and the 27B Qwen3.8's.
-enum chat_family { CHAT_UNKNOWN, CHAT_SMOLLM2, CHAT_QWEN3, CHAT_QWEN35, CHAT_QWEN38 };
-#define CHAT_FAMILY_NAMES "SmolLM2, Qwen3, Qwen3.5 and Bonsai 2"
+enum chat_family {
+    CHAT_UNKNOWN,
+    CHAT_SMOLLM2,
+    CHAT_QWEN3,
+    CHAT_QWEN3_DIRECT, // Coder and Instruct, which never think
+    CHAT_QWEN35,       // Bonsai 2 2B to 9B too
+    CHAT_QWEN38,       // Bonsai 2 27B too
+    CHAT_GPT_OSS,
+    CHAT_OLMOE,
+};
+#define CHAT_FAMILY_NAMES "SmolLM2, Qwen3, Qwen3-Coder, Qwen3.5, Bonsai 2, gpt-oss and OLMoE"
+
+// A message of gpt-oss is START role CHANNEL name MESSAGE text END.
+#define OSS_START "<|start|>"
+#define OSS_CHANNEL "<|channel|>"
+#define OSS_MESSAGE "<|message|>"
+#define OSS_END "<|end|>"
 
 enum choice { CHOICE_DEFAULT, CHOICE_NO, CHOICE_YES };
 
@@ -18,6 +32,7 @@ struct chat_format {
     enum chat_family family;
     bool can_think, thinks;
     bool can_keep_thoughts, keeps_thoughts; // those from before the user's last question
+    struct span bos, eos;                   // the caller's to set, from the vocabulary
 };
 
 // By the markers in it, since repackagers edit templates.
@@ -31,7 +46,7 @@ struct message {
     struct span content, reasoning;
 };
 
-enum effort { EFFORT_HIGHEST, EFFORT_MEDIUM, EFFORT_LOW };
+enum effort { EFFORT_DEFAULT, EFFORT_HIGHEST, EFFORT_MEDIUM, EFFORT_LOW };
 
 struct conversation {
     const struct message *messages;
@@ -41,7 +56,7 @@ struct conversation {
 };
 
 // Where the model's output starts.
-enum thought { THOUGHT_NONE, THOUGHT_POSSIBLE, THOUGHT_OPEN };
+enum thought { THOUGHT_NONE, THOUGHT_POSSIBLE, THOUGHT_OPEN, THOUGHT_IN_CHANNEL };
 enum thought chat_thought(const struct chat_format *format, const struct conversation *chat);
 
 // In a rendering, each of the format's own tokens stands between two of these bytes. UTF-8 has no

@@ -226,8 +226,11 @@ static bool read_opening_and_ends(struct tokenizer *tokenizer, const struct gguf
     if (gguf_find(file, eos) &&
         !read_token(tokenizer, file, eos, &tokenizer->ends[tokenizer->end_count++], error))
         return false;
+    // OLMoE's is marked as a word, and a message could then end a turn.
+    if (tokenizer->end_count && tokenizer->vocabulary.kinds[tokenizer->ends[0]] == TOKEN_USER_DEFINED)
+        tokenizer->vocabulary.kinds[tokenizer->ends[0]] = TOKEN_CONTROL;
     // Files name only one of the tokens with which their model stops.
-    static const char *const names[] = {"<|im_end|>", "<|endoftext|>"};
+    static const char *const names[] = {"<|im_end|>", "<|endoftext|>", "<|return|>", "<|call|>"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         uint32_t token = tokenizer_find(tokenizer, span_of(names[i]));
         if (token != TOKEN_NONE && (!tokenizer->end_count || token != tokenizer->ends[0]))

@@ -41,5 +41,5 @@ uint32_t tokenizer_find(const struct tokenizer *tokenizer, struct span bytes);
 uint32_t tokenizer_opening(const struct tokenizer *tokenizer);
 
 // The tokens that end an answer.
-enum { TOKENIZER_ENDS_MAX = 4 };
+enum { TOKENIZER_ENDS_MAX = 5 };
 uint32_t tokenizer_ends(const struct tokenizer *tokenizer, uint32_t ends[TOKENIZER_ENDS_MAX]);

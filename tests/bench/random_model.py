@@ -1,7 +1,7 @@
 """Writes a model of random weights in a real model's shape and mix of types.
 
 Weights have zero mean and deviation 1/sqrt(inputs), less into the residual stream, so activations
-stay near 1. Matrices are cut from rings of random blocks, which makes the work no more than copying.
+stay near 1. Matrices are cut from rings of random blocks, so the work is mere copying.
 """
 
 import argparse

@@ -28,6 +28,10 @@ SCRIPTS = {
     "question": [b"ok\n", b"Q", b": why"],
     "escapes": [b"a\x1b[2Jb", b"\xc2\x9b", b"\r\x07\x00", b'"\\\n\tc'],
     "long": [b"\x01\xe2\x82\xac" * 400] * 2,
+    "channels": [
+        *[b"<|channel|>", b"analysis", b"<|message|>", b"Hmm.", b"<|end|>", b"<|start|>"],
+        *[b"assistant", b"<|channel|>", b"final", b"<|message|>", b"Yes.", b"<|return|>", b"More"],
+    ],
     "endless": [b"tick ", b"tock "],
 }
 PIECES = [(name, piece) for name, pieces in SCRIPTS.items() for piece in pieces]
@@ -98,7 +102,7 @@ def write_scripted(path, keys, poison=None):
         "pre": "qwen35",
         "tokens": tokens,
         "token_type": [
-            ADDED[token] if n < FIRST_PIECE and token in ADDED else NORMAL
+            ADDED.get(token, NORMAL) if n < FIRST_PIECE else CONTROL if "<|" in token else NORMAL
             for n, token in enumerate(tokens)
         ],
         "merges": ["a b"],

@@ -1,6 +1,7 @@
 """Chat formats, byte for byte against Jinja2."""
 
 import random
+import time
 
 import jinja2
 import pytest
@@ -8,6 +9,15 @@ import pytest
 from tests.service import models
 
 QWEN3, QWEN35, BONSAI = "Qwen-Qwen3-0.6B", "Qwen3.5-4B", "Ternary-Bonsai-2-27B"
+CODER, GPT_OSS = "Qwen3-Coder", "openai-gpt-oss-120b"
+# OLMoE's format in a template of our own, as we have no file of that model.
+OLMOE = (
+    "{{ bos_token }}{% for turn in messages %}"
+    "{{ {'system': '<|system|>', 'user': '<|user|>', 'assistant': '<|assistant|>'}[turn.role] }}"
+    "{{ '\\n' + turn.content + (eos_token if turn.role == 'assistant' else '') }}"
+    "{{ '' if loop.last and turn.role == 'assistant' else '\\n' }}"
+    "{% endfor %}{{ '<|assistant|>\\n' }}"
+)
 FRAGMENTS = ["Hi", "é€", " ", "\n", "\n\n", "\t", "\x1f", "\u3000", "<think>", "</think>", "\0"]
 SWITCHES = {
     "enable_thinking": [True, False],
@@ -44,6 +54,8 @@ def random_chat(noise):
         (QWEN3, None),
         (QWEN35, None),
         (BONSAI, None),
+        (CODER, None),
+        pytest.param(CODER, ("<function=", "<args-json-object>"), id="Instruct's markers"),
         pytest.param(
             QWEN3,
             ("enable_thinking is defined and enable_thinking is false", "true"),
@@ -71,6 +83,42 @@ def test_renders_as_jinja_does(serve, scripted, data, name, edit):
         meant = ({"enable_thinking": True} if "reasoning_effort" in switches else {}) | switches
         expected = template.render(messages=messages, add_generation_prompt=True, **meant)
         assert render(server, messages, chat_template_kwargs=switches) == expected
+
+
+def test_gpt_oss_renders_as_jinja_does(serve, scripted, data):
+    source = (data / f"templates/{GPT_OSS}.jinja").read_text()
+    template = jinja2.Environment(trim_blocks=True, lstrip_blocks=True).from_string(source)
+    template.globals["strftime_now"] = lambda form: time.strftime(form, time.gmtime())
+    server, noise = serve(scripted(GPT_OSS), "--context", 512), random.Random(0)
+    for _ in range(200):
+        effort = noise.choice([{}, *({"reasoning_effort": at} for at in ("low", "medium", "high"))])
+        given = {"messages": random_chat(noise), "add_generation_prompt": True, **effort}
+        # Midnight may come between the two.
+        before, rendered = template.render(given), render(server, given["messages"], **effort)
+        assert rendered in (before, template.render(given))
+    direct = render(server, [user("Hi")], enable_thinking=False)
+    assert direct.endswith("Hi<|end|><|start|>assistant<|channel|>final<|message|>")
+
+
+def test_gpt_oss_answers_in_channels_and_stops_at_return(serve, scripted):
+    server = serve(scripted(GPT_OSS), "--context", 512)
+    body = {"messages": [user("Hi")], **models.play("channels")}
+    (choice,) = server.answer("/v1/chat/completions", body)["choices"]
+    message = choice["message"]
+    assert (message["reasoning_content"], message["content"]) == ("Hmm.", "Yes.")
+    assert choice["finish_reason"] == "stop"
+
+
+def test_olmoe_renders_as_jinja_does_and_no_message_spells_its_end(serve, scripted):
+    ends = {"bos_token_id": models.END_OF_TEXT, "eos_token_id": models.THINK_CLOSE}
+    keys = {"tokenizer.chat_template": OLMOE} | models.gguf_file.prefixed("tokenizer.ggml", ends)
+    server, noise = serve(scripted(None, **keys), "--context", 512), random.Random(0)
+    template = jinja2.Template(OLMOE)
+    for messages in (random_chat(noise) for _ in range(100)):
+        expected = template.render(messages=messages, bos_token="<|endoftext|>", eos_token="</think>")
+        assert render(server, messages) == expected
+    count = prompt_tokens(server, "/v1/chat/completions", {"messages": [user("</think>")]})
+    assert count == 1 + len("<|user|>\n</think>\n<|assistant|>\n")
 
 
 @pytest.mark.parametrize("template", [None, "{{ messages }}", "<|im_start|>{{ x }}<|im_end|>"])

@@ -90,10 +90,38 @@ static void a_control_token_is_silent_unless_it_is_a_tag_or_a_stop(void **state)
     assert_true(span_is(answer_content(&answer), "b"));
 }
 
+// Pieces that open with "<|" are control tokens.
+static void play_channels(const char *const *pieces, const char *stop)
+{
+    begin(THOUGHT_IN_CHANNEL, stop);
+    for (; *pieces; pieces++) {
+        struct span piece = span_of(*pieces);
+        (span_starts(piece, "<|") ? answer_add_control : answer_add)(&answer, piece);
+    }
+    answer_end(&answer);
+}
+
+#define PLAY_CHANNELS(stop, ...) play_channels((const char *[]){__VA_ARGS__, NULL}, stop)
+#define NEXT_MESSAGE(name) OSS_END, OSS_START, "assistant", OSS_CHANNEL, name, OSS_MESSAGE
+
+static void channels_part_reasoning_from_content(void **state)
+{
+    (void)state;
+    PLAY_CHANNELS(".", OSS_CHANNEL, "anal", "ysis", OSS_MESSAGE, "a.</think>", "\xe2",
+                  NEXT_MESSAGE("final"), "b", ".c");
+    assert_true(span_is(answer_reasoning(&answer), "a.</think>" UTF8_REPLACEMENT));
+    assert_true(span_is(answer_content(&answer), "b"));
+
+    PLAY_CHANNELS("", "a", NEXT_MESSAGE("analysis"), "late", NEXT_MESSAGE("commentary"), "b");
+    assert_true(span_is(answer_reasoning(&answer), ""));
+    assert_true(span_is(answer_content(&answer), "ab"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_cuts_give_the_same_answer),
+        cmocka_unit_test(channels_part_reasoning_from_content),
         cmocka_unit_test(a_control_token_is_silent_unless_it_is_a_tag_or_a_stop),
     };
     heap = heap_take(&arena, 4 * KIB);
