@@ -36,10 +36,12 @@ sanitized: $(LIBRARIES) $(LIBRARY_BUILD)/cmocka.o
 	    PYTEST='tests --numprocesses=$(shell nproc) -m "not unsanitized"'
 
 kl: $(BUILD)/trivet
-	$(PYTEST_RUN) tests/trained -m long -k '$(KL)' --timeout=1800 -rP --show-capture=stdout
+	$(PYTEST_RUN) tests/trained tests/model -m long -k '$(KL)' \
+	    --timeout=1800 -rP --show-capture=stdout
 
 trained-models:
-	@$(PYTHON) -m tests.trained.twins smol.Q8_0 smol-rotated.PQ2_0 smol-ternary.PQ2_0 >/dev/null
+	@$(PYTHON) -m tests.trained.twins smol.Q8_0 smol-rotated.PQ2_0 smol-ternary.PQ2_0 \
+	    smol-experts.Q4_K >/dev/null
 
 $(BUILD)/tests/unit/helpers.a: $(patsubst %.c,$(BUILD)/%.o,$(filter-out %_test.c,$(TEST_SOURCES)))
 

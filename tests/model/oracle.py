@@ -8,7 +8,8 @@ import gguf
 import numpy as np
 
 from image.models import gguf_file
-from image.models.gguf_file import Tensor, prefixed
+from image.models.gguf_file import Tensor, Type, prefixed
+from tests.bench.random_blocks import LAYOUTS, random_blocks
 
 IDS = [(37 * i + 11) % 256 for i in range(24)]
 VOCABULARY, EPSILON, BASE = 267, 1e-5, 5000.0
@@ -16,7 +17,6 @@ EMBEDDING = "token_embd.weight"
 
 # Name: type id, weights and bytes in a block, and the place of its scale.
 BLOCKS = {
-    "Q8_0": (8, 32, 34, 0),
     "TQ1_0": (34, 256, 54, 52),
     "TQ2_0": (35, 256, 66, 64),
     "Q1_0": (41, 128, 18, 0),
@@ -25,13 +25,7 @@ BLOCKS = {
     "PQ2_0": (142, 128, 34, 0),
 }
 
-# Those that the gguf package decodes, and the places of their f16 scales.
-PACKAGE_TYPES = {
-    **{name: [0] for name in ("Q4_0", "Q5_0", "Q8_0", "IQ4_NL", "IQ4_XS")},
-    **{name: [0] for name in ("IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")},
-    **{name: [0, 2] for name in ("Q4_1", "Q5_1", "Q4_K", "Q5_K")},
-    **{"Q2_K": [80, 82], "Q3_K": [108], "Q6_K": [208], "MXFP4": []},
-}
+BLOCK_TYPES = [kind.name for kind in LAYOUTS]
 
 # The reference executor may be off by 0.001 anywhere. The others round activations to 8 bits, so
 # they are judged by the root mean square error, on logits whose own deviation is about 1.
@@ -46,8 +40,17 @@ def is_close(device, logits, expected):
     return np.sqrt(np.mean(errors**2)) <= FAST_BOUND and errors.max() <= 6 * FAST_BOUND
 
 
+def typical_error(logits, expected):
+    """The median over positions of the root mean square error.
+
+    Rounding can tip a router to another expert, which rightly changes that position's logits and
+    spills into later ones. A wrong formula changes most positions.
+    """
+    return np.median(np.sqrt(np.mean((logits - expected) ** 2, axis=1)))
+
+
 def decode(blocks, kind):
-    if kind in ("Q8_0", "TQ1_0", "TQ2_0"):
+    if kind in ("TQ1_0", "TQ2_0"):
         return gguf.dequantize(blocks, gguf.GGMLQuantizationType[kind])
     scales = blocks[:, :2].copy().view(np.float16).astype(np.float64)
     bits = np.unpackbits(blocks[:, 2:], axis=1, bitorder="little").astype(np.int8)
@@ -56,6 +59,11 @@ def decode(blocks, kind):
 
 def random_matrix(random, rows, inputs, kind):
     """The stored tensor and its values, which have a deviation near 1 / sqrt(inputs)."""
+    if kind in BLOCK_TYPES:
+        count = rows * inputs // LAYOUTS[Type[kind]].weights
+        blocks = random_blocks(random, Type[kind], count, inputs**-0.5)
+        values = gguf.dequantize(blocks, gguf.GGMLQuantizationType[kind])
+        return Tensor((rows, inputs), Type[kind], [blocks]), values.reshape(rows, inputs)
     if kind not in BLOCKS:
         known = gguf.GGMLQuantizationType[kind]
         stored = gguf.quantize(random.normal(0, inputs**-0.5, (rows, inputs)), known)
@@ -64,7 +72,7 @@ def random_matrix(random, rows, inputs, kind):
     blocks = random.integers(0, 256, (rows * inputs // weights, size), np.uint8)
     # Scales of both signs, because the code 3, which means 2, would give the weights a mean.
     scales = random.uniform(0.6, 1.2, (len(blocks), 1)) * random.choice([-1, 1], (len(blocks), 1))
-    scales /= inputs**0.5 * (64 if kind == "Q8_0" else 1)
+    scales /= inputs**0.5
     blocks[:, scale_at : scale_at + 2] = scales.astype(np.float16).view(np.uint8)
     return Tensor((rows, inputs), number, [blocks]), decode(blocks, kind).reshape(rows, inputs)
 
@@ -87,7 +95,10 @@ class Model:
         self.hadamard, self.block = options.pop("hadamard", 0), options.pop("block", 128)
         self.signed, self.kinds = options.pop("signed", True), options.pop("kinds", {})
         self.unrotated, self.stretch = options.pop("unrotated", ()), options.pop("stretch", None)
+        self.experts, self.used = options.pop("experts", (0, 0))
+        self.fused, self.window = options.pop("fused", False), options.pop("window", 0)
         assert not options
+        self.hybrid, self.middle = "qwen35" in architecture, (1 if self.experts else 5) * self.width
         self.random = np.random.default_rng(0)
         self.tensors, self.values, self.signs, self.rotated = {}, {}, {}, []
         self.logits(IDS[:1])
@@ -102,7 +113,7 @@ class Model:
             "block_count": 2,
             "context_length": 1024,
             "embedding_length": self.width,
-            "feed_forward_length": 5 * self.width,
+            "feed_forward_length": self.middle,
             "attention.head_count": self.heads,
             "attention.head_count_kv": 2,
             "attention.key_length": self.head,
@@ -111,7 +122,12 @@ class Model:
         }
         if self.stretch == "linear":
             keys |= {"rope.scaling.type": "linear", "rope.scaling.factor": 4.0}
-        if self.architecture == "qwen35":
+        if self.experts:
+            keys |= {"expert_count": self.experts, "expert_used_count": self.used}
+            keys["expert_shared_feed_forward_length"] = self.width // 2 * self.hybrid
+        if self.window:
+            keys |= {"attention.sliding_window": self.window, "swiglu_clamp_exp": [0.5, 1.0]}
+        if self.hybrid:
             keys |= {
                 "attention.recurrent_layers": [1, 0],
                 "ssm.conv_kernel": 4,
@@ -155,12 +171,27 @@ class Model:
         basis = (-1.0) ** np.bitwise_count(index[:, None] & index) / self.block**0.5
         return (x.reshape(-1, self.block) @ basis).reshape(x.shape)
 
-    def project(self, name, rows, x):
+    def rotate(self, name, x):
         if self.hadamard and name.split(".")[-1] not in self.unrotated:
-            x = self.transform(x * self.sign(x.shape[1]))
+            x = self.transform(x * self.sign(x.shape[-1]))
             if f"{name}.weight" not in (EMBEDDING, *self.rotated):
                 self.rotated.append(f"{name}.weight")
-        return x @ self.matrix(f"{name}.weight", rows, x.shape[1]).T
+        return x
+
+    def project(self, name, rows, x):
+        return self.rotate(name, x) @ self.matrix(f"{name}.weight", rows, x.shape[1]).T
+
+    def project_parts(self, names, fused_name, sizes, x):
+        if not self.fused:
+            return [self.project(name, size, x) for name, size in zip(names, sizes, strict=True)]
+        return np.split(self.project(fused_name, sum(sizes), x), np.cumsum(sizes)[:-1], 1)
+
+    def project_experts(self, name, rows, x):
+        """From [position, expert or 1, input] to [position, expert, row]."""
+        shape = (self.experts, rows, x.shape[-1])
+        weights = self.matrix(f"{name}.weight", self.experts * rows, x.shape[-1]).reshape(shape)
+        self.tensors[f"{name}.weight"].shape = shape
+        return np.einsum("pei,eri->per", self.rotate(name, x), weights)
 
     def norm(self, name, x):
         weights = self.vector(f"{name}.weight", x.shape[-1])
@@ -177,18 +208,17 @@ class Model:
         return ((a + 1j * b) * turns).view(np.float64)
 
     def attention(self, at, x):
-        count, gated = len(x), self.architecture == "qwen35"
-        q = self.project(f"{at}.attn_q", self.heads * self.head * (1 + gated), x)
+        count, gated = len(x), self.hybrid
+        sizes = [self.heads * self.head * (1 + gated), 2 * self.head, 2 * self.head]
+        q, k, v = self.project_parts([f"{at}.attn_{n}" for n in "qkv"], f"{at}.attn_qkv", sizes, x)
         q, gates = np.split(q.reshape(count, self.heads, -1), [self.head], -1)
-        k, v = (
-            self.project(f"{at}.attn_{name}", 2 * self.head, x).reshape(count, 2, -1)
-            for name in "kv"
-        )
+        k, v = k.reshape(count, 2, -1), v.reshape(count, 2, -1)
         if self.architecture != "llama":
             q, k = self.norm(f"{at}.attn_q_norm", q), self.norm(f"{at}.attn_k_norm", k)
         k, v = (np.repeat(each, self.heads // 2, 1) for each in (k, v))
         scores = np.einsum("phd,qhd->hpq", self.rope(q), self.rope(k)) / self.head**0.5
         weights = np.tril(np.exp(scores))
+        weights = np.triu(weights, 1 - self.window) if self.window else weights
         mixed = np.einsum("hpq,qhd->phd", weights / weights.sum(-1, keepdims=True), v)
         mixed *= logistic(gates) if gated else 1
         return self.project(f"{at}.attn_output", self.width, mixed.reshape(count, -1))
@@ -213,8 +243,34 @@ class Model:
         mixed *= silu(self.project(f"{at}.attn_gate", 4 * size, x))
         return self.project(f"{at}.ssm_out", self.width, mixed)
 
+    def feed_forward(self, at, suffix, middle, u):
+        gate, up = (self.project(f"{at}.ffn_{name}{suffix}", middle, u) for name in ("gate", "up"))
+        return self.project(f"{at}.ffn_down{suffix}", self.width, silu(gate) * up)
+
+    def mixture(self, at, u):
+        def route(name, count):
+            shape, bound = (count, self.width), 2 * self.width**-0.5
+            return u @ self.vector(f"{at}.{name}.weight", shape, -bound, bound).T
+
+        odds = np.exp(route("ffn_gate_inp", self.experts))
+        odds *= odds >= np.sort(odds)[:, -self.used, None]
+        if self.fused:
+            both = self.project_experts(f"{at}.ffn_gate_up_exps", 2 * self.middle, u[:, None])
+            gate, up = np.split(both, 2, -1)
+        else:
+            names = (f"{at}.ffn_gate_exps", f"{at}.ffn_up_exps")
+            gate, up = (self.project_experts(name, self.middle, u[:, None]) for name in names)
+        limit = {"blk.0": 0.5, "blk.1": 1}[at] if self.architecture == "maple" else np.inf
+        hidden = silu(np.minimum(gate, limit)) * up.clip(-limit, limit)
+        results = self.project_experts(f"{at}.ffn_down_exps", self.width, hidden)
+        total = np.einsum("pe,per->pr", odds / odds.sum(1, keepdims=True), results)
+        if self.hybrid:
+            shared = self.feed_forward(at, "_shexp", self.width // 2, u)
+            total += logistic(route("ffn_gate_inp_shexp", 1)) * shared
+        return total
+
     def logits(self, ids):
-        hybrid = self.architecture == "qwen35"
+        hybrid = self.hybrid
         x = self.matrix(EMBEDDING, VOCABULARY, self.width)[ids]
         if self.hadamard:
             x = self.sign(self.width) * self.transform(x)
@@ -222,9 +278,6 @@ class Model:
             mixer = self.delta_net if hybrid and at == "blk.0" else self.attention
             x = x + mixer(at, self.norm(f"{at}.attn_norm", x))
             u = self.norm(f"{at}.post_attention_norm" if hybrid else f"{at}.ffn_norm", x)
-            gate, up = (
-                self.project(f"{at}.ffn_{name}", 5 * self.width, u) for name in ("gate", "up")
-            )
-            x = x + self.project(f"{at}.ffn_down", self.width, silu(gate) * up)
+            x = x + (self.mixture(at, u) if self.experts else self.feed_forward(at, "", self.middle, u))
         head = "token_embd" if self.hadamard == 2 else "output"
         return self.project(head, VOCABULARY, self.norm("output_norm", x))

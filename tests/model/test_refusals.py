@@ -121,6 +121,27 @@ def test_a_bad_tensor_is_named(model, refusal, tmp_path, name, change, cause):
     assert cause in line
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("general.architecture", "gemma3", "use one of qwen35, qwen35moe, qwen3next, qwen3, "),
+        ("maple.expert_count", 513, "expert_count"),
+        ("maple.expert_count", 4, "ffn_gate_inp.weight is 64 x 3"),
+        ("maple.expert_used_count", 4, "expert_used_count"),
+        ("maple.expert_feed_forward_length", 48, "not a multiple of 32"),
+        ("maple.expert_gating_func", 2, "expert_gating_func"),
+        ("maple.expert_weights_scale", 2.5, "expert_weights_scale"),
+        ("maple.rope.freq_base_swa", 100.0, "freq_base_swa"),
+        ("maple.attention.sliding_window_pattern", [True], "fewer than 2 entries"),
+        ("maple.swiglu_clamp_exp", [1.0, float("nan")], "not a finite number"),
+    ],
+)
+def test_a_bad_key_of_experts(refusal, tmp_path, key, value, cause):
+    model = Model("maple", "Q4_0", width=64, head=16, experts=(3, 2), window=8)
+    model.keys[key] = value
+    assert cause in refusal(model.write(tmp_path / "model.gguf"))
+
+
 def test_both_layouts_of_type_42_in_one_file(refusal, tmp_path):
     model = Model(kind="Q2_0")
     model.tensors[UP], _ = random_matrix(model.random, *model.tensors[UP].shape, "legacy Q2_0")

@@ -4,7 +4,7 @@ import gguf
 import numpy as np
 import pytest
 
-from tests.model.oracle import BLOCKS, IDS, Model, is_close
+from tests.model.oracle import BLOCK_TYPES, BLOCKS, FAST_BOUND, IDS, Model, is_close, typical_error
 
 EVERY_TYPE = {
     "token_embd": "Q1_0",
@@ -23,9 +23,17 @@ WIDE_RANGING = {
     "narrow vectors": lambda: Model("llama", "F16", width=72, head=40, heads=10),
     "small delta heads": lambda: Model("qwen35", hadamard=1, block=32, head=256),
 }
+# Where every expert is used, rounding cannot tip a router, and the usual bounds hold.
+EXPERT_TYPES = {"ffn_gate_up_exps": "IQ2_XS", "ffn_down_exps": "Q6_K", "attn_qkv": "Q5_K"}
+MIXTURES = {
+    "Mixtral, fused": lambda: Model(kind="Q4_K", kinds=EXPERT_TYPES, experts=(3, 3), fused=True),
+    "shared expert, rotated": lambda: Model("qwen35moe", hadamard=1, experts=(3, 3)),
+    "window, clamps": lambda: Model("maple", "MXFP4", width=96, experts=(2, 2), window=9),
+}
 CASES = {
     **WIDE_RANGING,
-    **{kind: lambda kind=kind: Model(kind=kind) for kind in [*BLOCKS, "F32", "F16", "BF16"]},
+    **MIXTURES,
+    **{kind: lambda kind=kind: Model(kind=kind) for kind in [*BLOCKS, *BLOCK_TYPES, "F32", "F16", "BF16"]},
     "llama, Hadamard 1": lambda: Model("llama", hadamard=1),
     "llama, Hadamard 2": lambda: Model("llama", "TQ2_0", hadamard=2, block=256),
     "qwen3, Hadamard 1": lambda: Model("qwen3", "Q2_0", hadamard=1),
@@ -46,7 +54,7 @@ def test_host_logits_are_numpys(logits, tmp_path, case):
         assert is_close(host[0], logits(path, *host), expected), host
 
 
-@pytest.mark.parametrize("case", [*WIDE_RANGING, "qwen3, Hadamard 2", "qwen35, not rotated"])
+@pytest.mark.parametrize("case", [*WIDE_RANGING, "qwen3, Hadamard 2", "qwen35, not rotated", *(pytest.param(case, marks=pytest.mark.long) for case in MIXTURES)])
 @pytest.mark.parametrize("device", ["gpu"])
 def test_gpu_logits_are_numpys(logits, tmp_path, device, case):
     model = CASES[case]()
@@ -59,7 +67,18 @@ def test_the_batch_changes_no_byte_of_any_type(logits, tmp_path, host):
     assert len({logits(path, *host, "--batch", size).tobytes() for size in ("1", "5", "24")}) == 1
 
 
-@pytest.mark.parametrize("case", ["narrow vectors", "small delta heads"])
+@pytest.mark.parametrize("experts", [(64, 8), (512, 10)])
+def test_many_experts_in_any_batch(logits, tmp_path, experts):
+    model = Model("qwen3moe", "Q4_0", width=32, head=16, experts=experts)
+    path, expected = model.write(tmp_path / "model.gguf"), model.logits(IDS)
+    assert is_close("reference", logits(path), expected)
+    for host in HOSTS[1:]:
+        first = logits(path, *host)
+        assert typical_error(first, expected) <= FAST_BOUND
+        assert first.tobytes() == logits(path, *host, "--batch", "5", "--threads", "3").tobytes()
+
+
+@pytest.mark.parametrize("case", ["narrow vectors", "small delta heads", "window, clamps"])
 def test_three_pages_in_any_chunks(logits, tmp_path, case):
     model, ids = CASES[case](), np.random.default_rng(1).integers(0, 267, 270)
     path, expected = model.write(tmp_path / "model.gguf"), model.logits(ids)

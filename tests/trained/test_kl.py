@@ -9,6 +9,8 @@ from tokenizers import Tokenizer
 from image.models import smollm
 
 BOUNDS = {"smol-rotated": 0.002, "smol-ternary": 0.004}
+EXPERTS_BOUND = 0.004
+EXPERT_TWINS = ["smol-experts.Q4_K", "smol-experts.Q8_0"]
 GPU_PRODUCTS = {"dot": [], "half": ["--gpu-without", "dot"], "sad": ["--board", "bc250"]}
 
 
@@ -31,8 +33,10 @@ def mean_kl(trivet_on, trained, ids, tmp_path):
         return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
 
     def measure(twin, device, tokens, *flags):
-        exact = log_probabilities(f"{twin}-summed.F32", "reference", tokens)
-        fast = log_probabilities(f"{twin}.PQ2_0", device, tokens, flags)
+        stem, _, kind = twin.partition(".")
+        plain = f"{stem}-dense.{kind}" if kind else f"{twin}-summed.F32"
+        exact = log_probabilities(plain, "reference", tokens)
+        fast = log_probabilities(f"{stem}.{kind or 'PQ2_0'}", device, tokens, flags)
         kl = (np.exp(exact) * (exact - fast)).sum(axis=1).mean()
         print(f"mean KL {kl:.5f}: {twin}, {tokens} tokens, on", device, *flags)
         # Agreement would mean little if the twin itself could not guess a next token.
@@ -61,3 +65,18 @@ def test_the_gpu_is_within_its_bound(mean_kl, twin, product):
 def test_the_gpu_is_about_as_close_as_the_cpu(mean_kl, twin):
     """Lavapipe has time for a few tokens only, and the bounds do not hold for the first few."""
     assert mean_kl(twin, "gpu", 32) <= 3 * mean_kl(twin, "cpu", 32)
+
+
+def test_experts_on_the_cpu_are_within_the_bound(mean_kl):
+    assert mean_kl(EXPERT_TWINS[0], "cpu", 128) <= EXPERTS_BOUND
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("device", "flags"),
+    [("cpu", []), ("gpu", ["--batch", "8"]), ("gpu", ["--gpu-without", "dot,matrix"])],
+    ids=["cpu", "gpu-narrow", "gpu-wide"],
+)
+@pytest.mark.parametrize("twin", EXPERT_TWINS)
+def test_experts_are_within_the_bound(mean_kl, twin, device, flags):
+    assert mean_kl(twin, device, 256, *flags) <= EXPERTS_BOUND

@@ -6,12 +6,14 @@ Its "summed" file is the same function in f32 at the original size: an eighth of
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from image.models import gguf_file, smollm, store
 from image.models.gguf_file import GROUP, Tensor, Type, Value, dense
+from tests.trained import experts
 
 PLANES = 3
 # Sizes grow to whole groups, by one KV head of zeros and its three query heads.
@@ -111,10 +113,14 @@ def write_twin(folder: Path, stem: str) -> None:
 
 
 def path(name: str) -> Path:
-    """smol.{Q8_0,BF16,F32}, smol-{ternary,rotated}.PQ2_0 or smol-{ternary,rotated}-summed.F32."""
+    """smol.{Q8_0,BF16,F32}, smol-{ternary,rotated}.PQ2_0, smol-{ternary,rotated}-summed.F32 or
+    smol-experts[-dense].{Q8_0,Q4_K}."""
     stem, kind = name.split(".")
     if stem == "smol":
         return smollm.converted(Type[kind])
+    if stem.startswith("smol-experts"):
+        fill = partial(experts.write, kind=Type[kind])
+        return store.made(f"smol-experts-{kind}", experts.__file__, fill) / f"{name}.gguf"
     stem = stem.removesuffix("-summed")
     return store.made(stem, __file__, lambda folder: write_twin(folder, stem)) / f"{name}.gguf"
 
