@@ -256,9 +256,9 @@ INLINE bytes32 indexed(const struct codebook *codebook, size_t width, const uint
                        uint32_t high)
 {
     uint32_t indices[8];
-    size_t high_bits = width / 4;
+    size_t count = 32 / width, high_bits = width / 4;
 #pragma GCC unroll 8
-    for (size_t i = 0; i < 32 / width; i++)
+    for (size_t i = 0; i < count; i++)
         indices[i] = low[i] | (high >> i * high_bits & ((1U << high_bits) - 1)) << 8;
     return magnitudes(codebook, indices, width);
 }
@@ -360,7 +360,7 @@ static void widen_run(float *values, const struct level_run *run, size_t count)
     ROW(Q4_1, read_q4_1, 32, 20, NULL)                                                             \
     ROW(Q5_0, read_q5_0, 32, 22, NULL)                                                             \
     ROW(Q5_1, read_q5_1, 32, 24, NULL)                                                             \
-    ROW(Q8_0, read_q8_0, 32, 34, NULL) \
+    ROW(Q8_0, read_q8_0, 32, 34, NULL)                                                             \
     ROW(Q2_K, read_q2_k, 256, 84, NULL)                                                            \
     ROW(Q3_K, read_q3_k, 256, 110, NULL)                                                           \
     ROW(Q4_K, read_q4_k, 256, 144, NULL)                                                           \

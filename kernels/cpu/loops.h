@@ -198,8 +198,9 @@ INLINE void level_loop(const struct level_pass *pass, const size_t columns)
                     weights.offsets =
                         multiply_add(weights.scales, spread(-LEVEL_BIAS), weights.offsets);
                 UNROLLED (column, columns)
-                    own[column] = add_levels(own[column], &weights,
-                                             pass->inputs + column * pass->input_stride + at, group);
+                    own[column] =
+                        add_levels(own[column], &weights,
+                                   pass->inputs + column * pass->input_stride + at, group);
             }
         }
         UNROLLED (column, columns)

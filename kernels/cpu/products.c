@@ -9,6 +9,9 @@ enum {
     // Unrotated activations have outliers, which must spoil as few neighbours as possible.
     PLAIN_GROUP = 32,
     ITEMS_PER_WORKER = 8,
+    // The head's rounding errors go straight into the logits, so what a first rounding leaves over
+    // is multiplied too. That spares a trained model 0.0004 of KL divergence.
+    HEAD_TERMS = 2,
     IN_PLACE_PASSES = 3, // with more, decoding once into the panel is quicker
 };
 
@@ -23,6 +26,7 @@ struct job {
     uint32_t width;
     uint32_t group, span; // inputs that share an activation scale, and both scales; 0 if dense
     bool levels;          // the weights are dense, and unpack into levels
+    uint32_t terms;       // roundings that add up to each input, where they do
     const float *inputs;
     float *results;
     size_t result_stride, panel_values;
@@ -43,7 +47,8 @@ void cpu_lay_out_products(struct host *host, struct cpu *cpu)
 {
     size_t bytes = GREATER(column_bytes(host->inputs_max, PLAIN_GROUP),
                            DIVIDE_UP(host->inputs_max, LEVEL_RUN) * sizeof(struct level_run));
-    cpu->activations = HOST_TAKE(host, work, uint8_t, bytes * host->rows_max);
+    size_t columns = GREATER(host->rows_max, HEAD_TERMS * host->capacity.outputs);
+    cpu->activations = HOST_TAKE(host, work, uint8_t, bytes *columns);
     cpu->panels = HOST_TAKE(host, work, float, pool_size(host->pool) * panel_values(host));
 }
 
@@ -71,7 +76,7 @@ static const uint8_t natural_order[] = {0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12
 
 // Returns minus the sum of the levels.
 static inline int32_t quantize_span(uint8_t *levels, size_t chunk_stride, const float *values,
-                             uint32_t count, float factor, const uint8_t *places)
+                                    uint32_t count, float factor, const uint8_t *places)
 {
     const __m128i order = _mm_loadu_si128((const void *)places);
     __m256i sums = _mm256_setzero_si256();
@@ -115,35 +120,47 @@ static void quantize_slice(void *context, uint32_t item, uint32_t worker)
                 struct span_head *heads = (void *)(pass + (group * spans + i) * span_bytes);
                 uint8_t *levels = (uint8_t *)(heads + columns) + column * TRIT_CHUNK;
                 heads[column].scale = top / 127;
-                heads[column].offset =
-                    quantize_span(levels, columns * TRIT_CHUNK, values, job->span, level_factor(top), trit_order);
+                heads[column].offset = quantize_span(levels, columns * TRIT_CHUNK, values,
+                                                     job->span, level_factor(top), trit_order);
             }
         }
     }
 }
 
-static struct level_run *column_runs(const struct job *job, size_t column)
+static struct level_run *column_runs(const struct job *job, size_t column, uint32_t term)
 {
-    return (struct level_run *)job->cpu->activations + column * DIVIDE_UP(job->width, LEVEL_RUN);
+    return (struct level_run *)job->cpu->activations +
+           (column * job->terms + term) * DIVIDE_UP(job->width, LEVEL_RUN);
 }
 
-static void quantize_runs(void *context, uint32_t column, uint32_t worker)
+static void quantize_run(struct level_run *run, const float *values, size_t count)
 {
     _Static_assert((int)LEVEL_GROUP == TRIT_CHUNK, "a group is quantised as one chunk");
+    *run = (struct level_run){0};
+    for (size_t i = 0; i < count; i += LEVEL_GROUP) {
+        float top = largest_magnitude(values + i, LEVEL_GROUP);
+        int32_t sum = -quantize_span((uint8_t *)run->levels + i, 0, values + i, LEVEL_GROUP,
+                                     level_factor(top), natural_order);
+        run->scales[i / LEVEL_GROUP] = top / 127;
+        run->offsets[i / LEVEL_GROUP] = top / 127 * (float)sum;
+    }
+}
+
+static void quantize_column(void *context, uint32_t column, uint32_t worker)
+{
     (void)worker;
     const struct job *job = context;
-    struct level_run *run = column_runs(job, column);
-    for (size_t at = 0; at < job->width; at += LEVEL_RUN, run++) {
-        *run = (struct level_run){0};
+    for (size_t at = 0; at < job->width; at += LEVEL_RUN) {
         const float *values = job->inputs + (size_t)column * job->width + at;
-        for (size_t i = 0; i < LESSER(LEVEL_RUN, job->width - at); i += LEVEL_GROUP) {
-            float top = largest_magnitude(values + i, LEVEL_GROUP);
-            int32_t sum = -quantize_span((uint8_t *)run->levels + i, 0, values + i, LEVEL_GROUP,
-                                         level_factor(top), natural_order);
-            run->scales[i / LEVEL_GROUP] = top / 127;
-            run->offsets[i / LEVEL_GROUP] = top / 127 * (float)sum;
+        size_t count = LESSER(LEVEL_RUN, job->width - at);
+        float rest[LEVEL_RUN] = {0};
+        for (uint32_t term = 0; term < job->terms; term++, values = rest) {
+            struct level_run *run = column_runs(job, column, term) + at / LEVEL_RUN;
+            quantize_run(run, values, count);
+            for (size_t i = 0; term + 1 < job->terms && i < count; i++)
+                rest[i] = values[i] - (float)run->levels[i] * run->scales[i / LEVEL_GROUP];
+            job->loops->interleave(run);
         }
-        job->loops->interleave(run);
     }
 }
 
@@ -238,18 +255,21 @@ static void multiply_levels(const struct job *job, const struct tile *tile,
 {
     uint32_t pass_columns = job->loops->pass_columns;
     struct level_pass pass = {.runs = DIVIDE_UP(chunk->count, LEVEL_RUN),
-                              .input_stride = DIVIDE_UP(job->width, LEVEL_RUN)};
+                              .input_stride = job->terms * DIVIDE_UP(job->width, LEVEL_RUN)};
     // Rows that no later pass needs all take one place, which stays in the nearest cache.
     size_t row_stride = tile->columns > pass_columns ? pass.runs : 0;
     for (uint32_t first = 0; first < tile->columns; first += pass_columns) {
-        pass.inputs = column_runs(job, tile->first_column + first) + chunk->at / LEVEL_RUN;
         for (size_t row = 0; row < tile->rows; row += DENSE_ROWS) {
             struct level_run *weights = (struct level_run *)chunk->panel + row * row_stride;
             if (first == 0)
                 unpack_rows(weights, tile->matrix->format, chunk, row);
             pass.weights = weights;
             pass.sums = &chunk->sums[first][row];
-            job->loops->levels(&pass, LESSER(pass_columns, tile->columns - first));
+            for (uint32_t term = 0; term < job->terms; term++) {
+                pass.inputs =
+                    column_runs(job, tile->first_column + first, term) + chunk->at / LEVEL_RUN;
+                job->loops->levels(&pass, LESSER(pass_columns, tile->columns - first));
+            }
         }
     }
 }
@@ -333,6 +353,7 @@ void cpu_multiply(struct host *host, const struct product *product)
             .parts = &projection->parts[part],
             .tiled = &cpu->matrices[product->number][part],
             .product = product,
+            .terms = host->op->kind == OP_HEAD ? HEAD_TERMS : 1,
             .width = projection->inputs,
             .group = rotated && projection->rotation.block >= TRIT_BLOCK ? TRIT_BLOCK : PLAIN_GROUP,
             .inputs = rotated ? product->rotated : product->plain,
@@ -347,7 +368,8 @@ void cpu_multiply(struct host *host, const struct product *product)
             results += job.parts[i].matrix.outputs;
         }
         if (job.span || job.levels)
-            pool_run(host->pool, job.levels ? quantize_runs : quantize_slice, &job, product->rows);
+            pool_run(host->pool, job.levels ? quantize_column : quantize_slice, &job,
+                     product->rows);
         job.items =
             LESSER(job.tile_count * product->batch_count, pool_size(host->pool) * ITEMS_PER_WORKER);
         pool_run(host->pool, multiply_tiles, &job, job.items);

@@ -105,9 +105,12 @@ void answer_begin(struct answer *answer, struct heap *heap, enum thought thought
     static const enum answer_phase first[] = {[THOUGHT_NONE] = ANSWER_CONTENT,
                                               [THOUGHT_POSSIBLE] = ANSWER_UNDECIDED,
                                               [THOUGHT_OPEN] = ANSWER_BEFORE_THOUGHT,
- [THOUGHT_IN_CHANNEL] = ANSWER_CONTENT};
-    *answer = (struct answer){
-        .phase = first[thought], .channel = thought == THOUGHT_IN_CHANNEL ? CHANNEL_CONTENT : CHANNEL_NONE, .stops = *stops, .text = buffer_make(heap, NULL, 0)};
+                                              [THOUGHT_IN_CHANNEL] = ANSWER_CONTENT};
+    *answer =
+        (struct answer){.phase = first[thought],
+                        .channel = thought == THOUGHT_IN_CHANNEL ? CHANNEL_CONTENT : CHANNEL_NONE,
+                        .stops = *stops,
+                        .text = buffer_make(heap, NULL, 0)};
 }
 
 static void take(struct answer *answer, struct span bytes, bool more_follows)
@@ -156,7 +159,7 @@ static bool change_channel(struct answer *answer, struct span name)
 void answer_add_control(struct answer *answer, struct span name)
 {
     if (answer->channel != CHANNEL_NONE &&
- (change_channel(answer, name) || answer->channel != CHANNEL_CONTENT))
+        (change_channel(answer, name) || answer->channel != CHANNEL_CONTENT))
         return;
     bool matters = answer->phase < ANSWER_AFTER_THOUGHT &&
                    (span_is(name, THINK_OPEN) || span_is(name, THINK_CLOSE));

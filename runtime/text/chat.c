@@ -188,7 +188,7 @@ static size_t render_preamble(struct buffer *out, const struct chat_format *form
 }
 
 static void render_qwen(struct buffer *out, const struct chat_format *format,
- const struct conversation *chat)
+                        const struct conversation *chat)
 {
     enum chat_family family = format->family;
     bool keep = chosen(format->can_keep_thoughts, chat->keep_thoughts, format->keeps_thoughts);

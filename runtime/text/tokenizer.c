@@ -227,7 +227,8 @@ static bool read_opening_and_ends(struct tokenizer *tokenizer, const struct gguf
         !read_token(tokenizer, file, eos, &tokenizer->ends[tokenizer->end_count++], error))
         return false;
     // OLMoE's is marked as a word, and a message could then end a turn.
-    if (tokenizer->end_count && tokenizer->vocabulary.kinds[tokenizer->ends[0]] == TOKEN_USER_DEFINED)
+    if (tokenizer->end_count &&
+        tokenizer->vocabulary.kinds[tokenizer->ends[0]] == TOKEN_USER_DEFINED)
         tokenizer->vocabulary.kinds[tokenizer->ends[0]] = TOKEN_CONTROL;
     // Files name only one of the tokens with which their model stops.
     static const char *const names[] = {"<|im_end|>", "<|endoftext|>", "<|return|>", "<|call|>"};

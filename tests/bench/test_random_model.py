@@ -52,7 +52,9 @@ def test_random_blocks_have_zero_mean_and_the_wanted_deviation():
         ("coder", 579, 18.6, ["strix-halo"]),
     ],
 )
-def test_real_sizes_and_the_boards_that_hold_them(trivet, tmp_path, name, tensors, gigabytes, boards):
+def test_real_sizes_and_the_boards_that_hold_them(
+    trivet, tmp_path, name, tensors, gigabytes, boards
+):
     model = tmp_path / "model.gguf"
     random_model.write(model, name, hollow=True)
     size = model.stat().st_size

@@ -278,6 +278,8 @@ class Model:
             mixer = self.delta_net if hybrid and at == "blk.0" else self.attention
             x = x + mixer(at, self.norm(f"{at}.attn_norm", x))
             u = self.norm(f"{at}.post_attention_norm" if hybrid else f"{at}.ffn_norm", x)
-            x = x + (self.mixture(at, u) if self.experts else self.feed_forward(at, "", self.middle, u))
+            x = x + (
+                self.mixture(at, u) if self.experts else self.feed_forward(at, "", self.middle, u)
+            )
         head = "token_embd" if self.hadamard == 2 else "output"
         return self.project(head, VOCABULARY, self.norm("output_norm", x))

@@ -62,11 +62,12 @@ def test_codebooks_are_the_packages(find_format):
 
 
 @pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=[pytest.mark.long] * (kind != "IQ2_XXS")) for kind in BLOCK_TYPES]
+    "kind",
+    [pytest.param(kind, marks=[pytest.mark.long] * (kind != "IQ2_XXS")) for kind in BLOCK_TYPES],
 )
 @pytest.mark.parametrize("device", ["gpu"])
 def test_the_shaders_decode_as_the_package_does(logits, tmp_path, device, kind):
-    """The layers add nothing and token t is unit vector t, so its logits are column t of the head."""
+    """Layers add nothing and token t is unit vector t, so its logits are the head's column t."""
     model = Model(kind="F16", head=32, heads=2)
     for name, tensor in model.tensors.items():
         model.tensors[name] = dense(np.full(tensor.shape, "norm" in name, np.float32))

@@ -33,7 +33,10 @@ MIXTURES = {
 CASES = {
     **WIDE_RANGING,
     **MIXTURES,
-    **{kind: lambda kind=kind: Model(kind=kind) for kind in [*BLOCKS, *BLOCK_TYPES, "F32", "F16", "BF16"]},
+    **{
+        kind: lambda kind=kind: Model(kind=kind)
+        for kind in [*BLOCKS, *BLOCK_TYPES, "F32", "F16", "BF16"]
+    },
     "llama, Hadamard 1": lambda: Model("llama", hadamard=1),
     "llama, Hadamard 2": lambda: Model("llama", "TQ2_0", hadamard=2, block=256),
     "qwen3, Hadamard 1": lambda: Model("qwen3", "Q2_0", hadamard=1),
@@ -54,7 +57,15 @@ def test_host_logits_are_numpys(logits, tmp_path, case):
         assert is_close(host[0], logits(path, *host), expected), host
 
 
-@pytest.mark.parametrize("case", [*WIDE_RANGING, "qwen3, Hadamard 2", "qwen35, not rotated", *(pytest.param(case, marks=pytest.mark.long) for case in MIXTURES)])
+@pytest.mark.parametrize(
+    "case",
+    [
+        *WIDE_RANGING,
+        "qwen3, Hadamard 2",
+        "qwen35, not rotated",
+        *(pytest.param(case, marks=pytest.mark.long) for case in MIXTURES),
+    ],
+)
 @pytest.mark.parametrize("device", ["gpu"])
 def test_gpu_logits_are_numpys(logits, tmp_path, device, case):
     model = CASES[case]()

@@ -115,7 +115,9 @@ def test_olmoe_renders_as_jinja_does_and_no_message_spells_its_end(serve, script
     server, noise = serve(scripted(None, **keys), "--context", 512), random.Random(0)
     template = jinja2.Template(OLMOE)
     for messages in (random_chat(noise) for _ in range(100)):
-        expected = template.render(messages=messages, bos_token="<|endoftext|>", eos_token="</think>")
+        expected = template.render(
+            messages=messages, bos_token="<|endoftext|>", eos_token="</think>"
+        )
         assert render(server, messages) == expected
     count = prompt_tokens(server, "/v1/chat/completions", {"messages": [user("</think>")]})
     assert count == 1 + len("<|user|>\n</think>\n<|assistant|>\n")

@@ -64,7 +64,9 @@ def write(folder: Path, kind: Type) -> None:
             continue
         runs = rows.reshape(WIDTH if "down" in name else 1, len(orders[0]), -1)
         copies = [np.ascontiguousarray(runs[:, order]) for order in orders]
-        routed[name.replace(".weight", "_exps.weight")] = Tensor((EXPERTS, *grown.shape), kind, copies)
+        routed[name.replace(".weight", "_exps.weight")] = Tensor(
+            (EXPERTS, *grown.shape), kind, copies
+        )
         if "gate" in name:
             router = random.uniform(-0.2, 0.2, (EXPERTS, WIDTH))
             routed[name.replace(".weight", "_inp.weight")] = dense(router)

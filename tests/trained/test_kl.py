@@ -68,7 +68,7 @@ def test_the_gpu_is_about_as_close_as_the_cpu(mean_kl, twin):
 
 
 def test_experts_on_the_cpu_are_within_the_bound(mean_kl):
-    assert mean_kl(EXPERT_TWINS[0], "cpu", 128) <= EXPERTS_BOUND
+    assert mean_kl(EXPERT_TWINS[0], "cpu", 256) <= EXPERTS_BOUND
 
 
 @pytest.mark.long
