@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 TINY = ROOT / "tests/data/tiny/qwen35-had2-tied.PQ2_0.gguf"
 
 # What the log must say of each fault.
-SIGNALS = {"kill": "died of signal 9", "segv": "died of signal 11", "stop": "was silent for"}
+SIGNALS = {"kill": "died of signal 9", "abrt": "died of signal 6", "stop": "was silent for"}
 GPU_FAULTS = {
     "lost": "the GPU was lost",
     "timeout": "missed its deadline",
