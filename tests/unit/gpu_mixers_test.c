@@ -13,15 +13,21 @@ static void check(struct trial *trial, double bound, const char *arithmetic, con
 {
     struct logits first;
     for (size_t i = 0; i < count; i++) {
-        trial_rules(trial, "[arithmetic]\nany = %s\n[%s]\nany = %s\n", arithmetic, topic,
-                    tilings[i]);
+        trial_rules(trial,
+                    "[arithmetic]\nany = %s\n[%s]\nany = %s\n[dense]\nany = rows 2, columns 4\n",
+                    arithmetic, topic, tilings[i]);
         trial_load(trial);
         trial_poison(trial);
         if (i == 0) {
             first = trial_feed(trial, trial->rows);
             assert_near(trial, first, trial_reference(trial), bound);
         }
-        assert_same_bytes(trial, trial_feed_mixed(trial), first);
+        // Only models with experts have sinks, and they are not promised the same bytes.
+        const struct op *op = &trial->ops->ops[1];
+        if (op->kind == OP_ATTENTION && op->attention.sinks)
+            assert_near(trial, trial_feed_mixed(trial), first, EXACT);
+        else
+            assert_same_bytes(trial, trial_feed_mixed(trial), first);
     }
 }
 
@@ -45,7 +51,7 @@ static void attention_is_right_in_f32_and_f16(void **state)
     static const struct attention shapes[] = {
         {.heads = 4, .kv_heads = 2, .head_size = 32, .gated = true, .rope = {4}},
         {.heads = 3, .kv_heads = 1, .head_size = 24, .rope = {12, .adjacent = true}},
-        {.heads = 6, .kv_heads = 1, .head_size = 256, .gated = true, .rope = {32}},
+        {.heads = 4, .kv_heads = 1, .head_size = 256, .rope = {32}},
         {.heads = 8, .kv_heads = 1, .head_size = 64},
         {.heads = 4, .kv_heads = 2, .head_size = 128, .rope = {64}},
     };
@@ -55,6 +61,22 @@ static void attention_is_right_in_f32_and_f16(void **state)
         synthetic_embed(&model, WIDTH, TOKENS);
         synthetic_attention(&model, shapes[i / 2], !shapes[i / 2].rope.adjacent);
         check_attention(&model, i % 2, 2);
+    }
+}
+
+// The first window ends inside a page, and the second leaves whole workgroups with no key.
+static void windows_sinks_biases_and_whole_norms_are_right(void **state)
+{
+    (void)state;
+    static const uint32_t windows[] = {PAGE_TOKENS + 9, 5, 0};
+    for (size_t i = 0; i < 2 * CASES(windows, 2); i += trial_all ? 1 : 3) {
+        struct synthetic model = {.format = FORMAT_F32, .biased = true};
+        struct attention shape = {
+            0, 4, 2, 32, .rope = {16}, .whole_norm = i / 2 != 1, .window = windows[i / 2]};
+        shape.sinks = i / 2 ? synthetic_uniforms(shape.heads, 0, 6) : NULL;
+        synthetic_embed(&model, WIDTH, TOKENS);
+        synthetic_attention(&model, shape, shape.whole_norm);
+        check_attention(&model, i % 2, 1);
     }
 }
 
@@ -69,8 +91,8 @@ static void the_delta_net_accepts_and_withdraws_pending_rows(void **state)
     };
     static const struct delta_net shapes[] = {
         {.key_heads = 2, .value_heads = 6, .head_size = 32, .grouped = true},
-        {.key_heads = 2, .value_heads = 4, .head_size = 128},
-        {.key_heads = 1, .value_heads = 1, .head_size = 64},
+        {.key_heads = 2, .value_heads = 4, .head_size = 128, .neighbours_share = true},
+        {.key_heads = 2, .value_heads = 4, .head_size = 64},
     };
     for (size_t i = 0; i < CASES(shapes, 2); i++) {
         struct synthetic model = {.format = FORMAT_F32};
@@ -87,12 +109,12 @@ static void the_feed_forward_is_right(void **state)
 {
     (void)state;
     static const char *const tilings[] = {
-        "rows 4, columns 1",
-        "rows 12, columns 3, own_rows 3, own_columns 3",
+        "rows 1, columns 1, subgroups 2",
+        "rows 3, columns 3, subgroups 2",
     };
     struct synthetic model = {.format = FORMAT_F32};
     synthetic_embed(&model, WIDTH, TOKENS);
-    synthetic_feed_forward(&model, 520);
+    synthetic_feed_forward(&model, 504);
     synthetic_head(&model, OUTPUTS);
     check(&(struct trial){&model.list, 2, 20, 8}, EXACT, "spread 2", "dense", tilings,
           COUNT_OF(tilings));
@@ -129,6 +151,7 @@ int main(int count, char **arguments)
 {
     const struct CMUnitTest tests[] = {
         TRIAL(attention_is_right_in_f32_and_f16),
+        TRIAL(windows_sinks_biases_and_whole_norms_are_right),
         TRIAL(the_delta_net_accepts_and_withdraws_pending_rows),
         TRIAL(the_feed_forward_is_right),
         TRIAL(boards_give_the_same_bytes_at_every_width),

@@ -9,7 +9,8 @@ enum { TOKENS = 7, OUTPUTS = 70, ODD_OUTPUTS = 67 };
 
 // One wrong index among 17,408 moves a result by a hundredth of its size.
 static const double EXACT = 1e-4;
-static const double ROUNDED = 0.04; // the largest of some hundred errors of 8-bit activations
+static const double F16_SUMS = 0.01; // and one among 768 by a twentieth
+static const double ROUNDED = 0.04;  // the largest of some hundred errors of 8-bit activations
 
 static const char *const PRODUCTS[] = {"dot", "dot, trits yes", "half", "sad"};
 static const uint32_t REAL_SIZES[][2] = {
@@ -24,7 +25,7 @@ static float *build(struct synthetic *model, uint32_t inputs, uint32_t outputs)
 {
     float *rows = synthetic_embed(model, inputs, TOKENS);
     struct op *head = synthetic_head(model, outputs);
-    head->norm = uniforms(inputs, 1, 1);
+    head->norm = synthetic_uniforms(inputs, 1, 1);
     model->ops->in.rotation = head->in.rotation;
     model->ops->in.parts->rotated = model->block;
     return rows;
@@ -46,9 +47,9 @@ static void draw_levels(float *rows, const struct trial *trial)
     uint32_t top = rule->choice.arithmetic.product == PROFILE_SAD ? SAD_LEVELS : 127;
     float scale = 0;
     for (uint32_t i = 0; i < TOKENS * trial->ops->width; i++) {
-        scale = i % trial->ops->width % TRIT_BLOCK ? scale : uniform(0.5F, 2);
-        uint32_t level = i % 32 == 5 ? top : roll(i % 17 ? 16 : top);
-        rows[i] = (roll(2) ? scale : -scale) * (float)level;
+        scale = i % trial->ops->width % TRIT_BLOCK ? scale : (float)(1 + synthetic_roll(7)) / 4;
+        uint32_t level = i % 32 == 5 ? top : synthetic_roll(i % 17 ? 16 : top);
+        rows[i] = (synthetic_roll(2) ? scale : -scale) * (float)level;
     }
 }
 
@@ -114,9 +115,9 @@ static void an_outlier_spoils_only_its_group(void **state)
     for (size_t i = 0; i < 2 * COUNT_OF(PRODUCTS); i++) {
         struct synthetic model = {.format = FORMAT_PQ2_0, .block = i % 2 ? 1024 : 0};
         float *rows = synthetic_embed(&model, 5120, TOKENS);
-        synthetic_head(&model, OUTPUTS)->norm = uniforms(5120, 1e6F, 1e6F);
+        synthetic_head(&model, OUTPUTS)->norm = synthetic_uniforms(5120, 1e6F, 1e6F);
         for (uint32_t token = 0; token < TOKENS; token++)
-            rows[token * 5120 + roll(5120)] = (token % 2 ? 200 : -200) * SYNTHETIC_WEIGHT;
+            rows[token * 5120 + synthetic_roll(5120)] = (token % 2 ? 200 : -200) * SYNTHETIC_WEIGHT;
         struct trial trial = {&model.list, 1, TOKENS, 3};
         trial_rules(&trial, "[arithmetic]\nany = product %s\n" ONE_TILING, PRODUCTS[i / 2]);
         check(&trial, model.block ? ROUNDED : 2 * ROUNDED);
@@ -211,18 +212,50 @@ static bool next_format(enum format_id *id)
     return *id < 256;
 }
 
+// Floats get more rows than the kernel for routers and gates takes.
+static void check_format(enum format_id id, const char *tiling, uint32_t width)
+{
+    const struct format *format = format_find(id);
+    struct synthetic model = {.format = id};
+    uint32_t inputs = format->block_values <= 32 ? 736 : 768; // the last block may be a part
+    float *rows = build(&model, inputs, format->block_values == 1 ? 1024 + OUTPUTS : OUTPUTS);
+    struct trial trial = {&model.list, 1, GREATER(width, TOKENS), width};
+    trial_rules(&trial, ONE_TILING "[blocks]\nany = %s\n", tiling);
+    draw_levels(rows, &trial);
+    check(&trial, format->trits_per_scale ? EXACT : F16_SUMS);
+}
+
 static void every_format_multiplies(void **state)
 {
     (void)state;
     enum format_id id = FORMAT_F32;
-    do {
-        struct synthetic model = {.format = id};
-        float *rows = build(&model, 768, OUTPUTS);
-        struct trial trial = {&model.list, 1, TOKENS, trial_all ? 4 : 1};
-        trial_rules(&trial, ONE_TILING);
-        draw_levels(rows, &trial);
-        check(&trial, EXACT);
-    } while (next_format(&id));
+    do
+        check_format(id, "rows 16, columns 2, splits 2", 3);
+    while (next_format(&id));
+}
+
+static void block_formats_take_any_tiling(void **state)
+{
+    (void)state;
+    check_format(FORMAT_Q8_0, "rows 32, columns 6, own_rows 2, own_columns 3, splits 4", 13);
+    check_format(FORMAT_IQ4_NL, "rows 4, columns 2, splits 8, depth 2", 13);
+}
+
+static void every_block_format_multiplies_on_matrix_cores(void **state)
+{
+    (void)state;
+    if (!trial_device.half_cores)
+        skip();
+    char tiling[128];
+    uint32_t side = trial_device.core_side;
+    snprintf(tiling, sizeof tiling,
+             "rows %u, columns %u, own_rows %u, own_columns %u, splits 2, cores yes", 2 * side,
+             side, side, side);
+    enum format_id id = FORMAT_F32;
+    do
+        if (trial_all ? !format_find(id)->trits_per_scale : id == FORMAT_Q4_K)
+            check_format(id, tiling, 19);
+    while (next_format(&id));
 }
 
 static void check_embedding(enum format_id id, uint32_t block, const char *product)
@@ -235,7 +268,8 @@ static void check_embedding(enum format_id id, uint32_t block, const char *produ
     struct trial trial = {&model.list, 1, ODD_OUTPUTS, 2};
     trial_rules(&trial, "[arithmetic]\nany = product %s\n", product);
     trial_load(&trial);
-    assert_near(&trial, trial_feed(&trial, 2), trial_reference(&trial), EXACT);
+    assert_near(&trial, trial_feed(&trial, 2), trial_reference(&trial),
+                format_find(id)->trits_per_scale ? EXACT : F16_SUMS);
 }
 
 static void every_format_and_packing_embeds(void **state)
@@ -260,7 +294,7 @@ static void every_hadamard_block_is_right(void **state)
         struct synthetic model = {.format = FORMAT_F32, .block = blocks[i]};
         build(&model, 3 * blocks[i], OUTPUTS);
         model.ops->in.rotation = synthetic_rotation(blocks[i], 3 * blocks[i]);
-        model.ops[1].norm = uniforms(model.list.width, 0.5F, 1.5F);
+        model.ops[1].norm = synthetic_uniforms(model.list.width, 0.5F, 1.5F);
         check(&(struct trial){&model.list, 1, TOKENS, 2}, EXACT);
     }
 }
@@ -312,6 +346,8 @@ int main(int count, char **arguments)
         TRIAL(tilings_change_no_byte),
         TRIAL(matrix_cores_change_no_byte),
         TRIAL(every_format_multiplies),
+        TRIAL(block_formats_take_any_tiling),
+        TRIAL(every_block_format_multiplies_on_matrix_cores),
         TRIAL(every_format_and_packing_embeds),
         TRIAL(every_hadamard_block_is_right),
         TRIAL(boards_multiply_the_27b_shapes_at_every_width),

@@ -2,32 +2,31 @@
 #include "kernels/host/sampler.h"
 #include "tests/unit/trial.h"
 
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
 enum { VOCABULARY = 248320 };
 
 // Token t's embedding picks column t of the head, which holds logits of one of these kinds.
-enum kind { FLAT, PEAKED, TIED, ZEROS, RISING, NEGATIVE, FEW_FINITE, NONE_FINITE, KINDS };
+enum kind { FLAT, PEAKED, TIED, ZEROS, RISING, NEGATIVE, FEW, COARSE, KINDS };
 
 static float weight_for(enum kind kind, uint32_t token, uint32_t vocabulary)
 {
     switch (kind) {
     case FLAT:
-        return gaussian() / 10;
+        return synthetic_gaussian() / 10;
     case PEAKED:
-        return gaussian() * 2;
+        return synthetic_gaussian() * 2;
     case TIED:
-        return roundf(gaussian());
+        return roundf(synthetic_gaussian());
+    case COARSE:
+        return roundf(synthetic_gaussian() * 4) / 8;
     case RISING: // the best lie side by side, at the very end
-        return -0.05F * (float)(vocabulary - token);
+        return -0.05F * (float)LESSER(vocabulary - token, 1 << 16);
     case NEGATIVE:
-        return gaussian() - 20;
-    case FEW_FINITE: // the others overflow in the product
-        return token % (vocabulary / 5) == 3 ? gaussian() / 4 : -FLT_MAX;
-    case NONE_FINITE:
-        return -FLT_MAX;
+        return synthetic_gaussian() - 20;
+    case FEW: // the others have no chance
+        return token % (vocabulary / 5) == 3 ? synthetic_gaussian() / 4 : -1e4F;
     default:
         return 0;
     }
@@ -39,14 +38,14 @@ static struct trial build(struct synthetic *model, uint32_t vocabulary)
     for (uint32_t i = 0; i < KINDS * KINDS; i++)
         rows[i] = i / KINDS == i % KINDS ? 1 : 0;
     struct op *head = synthetic_head(model, vocabulary);
-    head->norm = uniforms(KINDS, 1, 1);
+    head->norm = synthetic_uniforms(KINDS, 1, 1);
     float *weights = (float *)head->in.parts->matrix.data;
     for (uint32_t i = 0; i < vocabulary * KINDS; i++)
         weights[i] = weight_for(i % KINDS, i / KINDS, vocabulary);
-    return (struct trial){&model->list, 1, NONE_FINITE, KINDS};
+    return (struct trial){&model->list, 1, KINDS, KINDS};
 }
 
-// Penalties and biases for a spread of tokens, with a ban on the one that would win.
+// Penalties and biases for a spread of tokens, with bans, one of them on the token that would win.
 static void add_adjustments(struct draw *draw, const float *logits, uint32_t vocabulary)
 {
     struct adjustment *all = TAKE(&synthetic_arena, struct adjustment, ADJUSTMENTS_MAX);
@@ -55,7 +54,8 @@ static void add_adjustments(struct draw *draw, const float *logits, uint32_t voc
         best = logits[token] > logits[best] ? token : best;
     for (uint32_t i = 0; i < count; i++)
         all[i] = (struct adjustment){(best + i * (vocabulary / count)) % vocabulary,
-                                     uniform(0.5F, 2), i ? uniform(-3, 3) : -INFINITY};
+                                     synthetic_uniform(0.5F, 2),
+                                     i % 4 ? synthetic_uniform(-3, 3) : -INFINITY};
     draw->adjustments = all;
     draw->adjustment_count = count;
 }
@@ -68,8 +68,8 @@ static void check_filter(const struct trial *trial, struct draw filter, bool adj
     struct draw draws[KINDS];
     for (size_t kind = 0; kind < logits.rows; kind++) {
         draws[kind] = filter;
-        draws[kind].seed = (uint64_t)roll(UINT32_MAX) << 20;
-        draws[kind].position = roll(1 << 20);
+        draws[kind].seed = (uint64_t)synthetic_roll(UINT32_MAX) << 20;
+        draws[kind].position = synthetic_roll(1 << 20);
         if (adjusted)
             add_adjustments(&draws[kind], logits.values + kind * vocabulary, vocabulary);
     }
@@ -121,23 +121,29 @@ static void every_filter_agrees_on_a_small_one(void **state)
     check_filters(70, 20);
 }
 
+static void expect_no_token(uint32_t vocabulary, uint32_t spoilt, float bias)
+{
+    struct synthetic model = {.format = FORMAT_F32};
+    struct trial trial = build(&model, vocabulary);
+    trial_load(&trial);
+    trial_feed(&trial, KINDS);
+    struct adjustment *changes = TAKE(&synthetic_arena, struct adjustment, spoilt);
+    for (uint32_t i = 0; i < spoilt; i++)
+        changes[i] = (struct adjustment){vocabulary - 1 - i, 1, bias};
+    struct draw draws[KINDS] = {
+        [TIED] = {1, 0.9F, .adjustment_count = spoilt, .adjustments = changes}};
+    uint32_t tokens[KINDS];
+    struct error error;
+    assert_false(trial.executor->methods->sample(trial.executor, draws, tokens, &error));
+    assert_non_null(strstr(error.text, "not finite"));
+}
+
 static void logits_that_are_not_finite_fail_the_draw(void **state)
 {
     (void)state;
-    struct synthetic model = {.format = FORMAT_F32};
-    struct trial trial = build(&model, VOCABULARY);
-    const float spoilers[] = {NAN, INFINITY, 0};
-    for (size_t i = 0; i < COUNT_OF(spoilers); i++) {
-        trial.length = spoilers[i] == 0 ? KINDS : 1;
-        trial_load(&trial);
-        trial_feed(&trial, KINDS);
-        const struct adjustment last = {VOCABULARY - 1, 1, spoilers[i]};
-        struct draw draws[KINDS] = {{1, 0.9F, .adjustment_count = 1, .adjustments = &last}};
-        uint32_t tokens[KINDS];
-        struct error error;
-        assert_false(trial.executor->methods->sample(trial.executor, draws, tokens, &error));
-        assert_non_null(strstr(error.text, "not finite"));
-    }
+    expect_no_token(VOCABULARY, 1, NAN);
+    expect_no_token(VOCABULARY, 1, INFINITY);
+    expect_no_token(70, 70, -INFINITY);
 }
 
 int main(int count, char **arguments)

@@ -159,7 +159,7 @@ static struct feeding *begin_feeding(const struct trial *trial)
     feeding->logits = take_logits(trial->slots * trial->length, trial->ops->vocabulary);
     feeding->pages = TAKE(&synthetic_arena, uint32_t, page_count);
     for (uint32_t i = 0; i < page_count; i++) {
-        uint32_t other = roll(i + 1);
+        uint32_t other = synthetic_roll(i + 1);
         feeding->pages[i] = feeding->pages[other];
         feeding->pages[other] = i;
     }
@@ -233,16 +233,17 @@ struct logits trial_feed_mixed(const struct trial *trial)
     struct feeding *feeding = begin_feeding(trial);
     uint32_t positions[SLOTS_MAX] = {0};
     for (uint32_t left = feeding->logits.rows; left;) {
-        for (uint32_t i = 0, first = roll(trial->slots); i < trial->slots; i++) {
+        for (uint32_t i = 0, first = synthetic_roll(trial->slots); i < trial->slots; i++) {
             uint32_t slot = (first + i) % trial->slots, *position = &positions[slot];
             // Single rows, short runs and long ones are about equally common.
-            uint32_t kind = roll(3), rows = kind == 0 ? 1 : roll(kind == 1 ? 9 : trial->rows + 1);
+            uint32_t kind = synthetic_roll(3),
+                     rows = kind == 0 ? 1 : synthetic_roll(kind == 1 ? 9 : trial->rows + 1);
             rows = LESSER(LESSER(rows, trial->rows - feeding->step.row_count),
                           trial->length - *position);
             if (!rows)
                 continue;
-            uint32_t pending = roll(LESSER(rows, PENDING_ROWS_MAX) + 1);
-            uint32_t right = rows - roll(pending + 1);
+            uint32_t pending = synthetic_roll(LESSER(rows, PENDING_ROWS_MAX) + 1);
+            uint32_t right = rows - synthetic_roll(pending + 1);
             add_run(feeding, (struct run){slot, *position, rows, pending}, right);
             *position += right;
             left -= right;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/gpu/executor.h"
-#include "tests/unit/synthetic.h"
+#include "runtime/check/synthetic.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

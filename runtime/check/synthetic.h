@@ -9,10 +9,10 @@ extern struct arena synthetic_arena;
 int synthetic_begin(void **state);
 int synthetic_end(void **state);
 
-uint32_t roll(uint32_t sides);
-float uniform(float least, float most);
-float gaussian(void);
-float *uniforms(size_t count, float least, float most);
+uint32_t synthetic_roll(uint32_t sides);
+float synthetic_uniform(float least, float most);
+float synthetic_gaussian(void);
+float *synthetic_uniforms(size_t count, float least, float most);
 
 // Weights are about this large, and norms undo it, so that a mixer's inputs are about 1.
 #define SYNTHETIC_WEIGHT (1.0F / 64)
@@ -36,7 +36,8 @@ struct synthetic {
     struct op ops[8];
 };
 
-// An F32 embedding of `tokens` rows, then one of NaNs. The rows are the caller's to change.
+// An F32 embedding of `tokens` rows, then one of NaNs. The rows are the caller's to change. f16
+// holds each value exactly, since a GPU reads them so.
 float *synthetic_embed(struct synthetic *model, uint32_t width, uint32_t tokens);
 
 // Each takes the sizes and switches from its argument, and draws the rest.

@@ -1,4 +1,4 @@
-#include "tests/unit/synthetic.h"
+#include "runtime/check/synthetic.h"
 
 #include "kernels/step.h"
 
@@ -23,27 +23,27 @@ int synthetic_end(void **state)
     return 0;
 }
 
-uint32_t roll(uint32_t sides)
+uint32_t synthetic_roll(uint32_t sides)
 {
     return draw_mix(++dice) % sides;
 }
 
-float uniform(float least, float most)
+float synthetic_uniform(float least, float most)
 {
-    return least + (most - least) * ((float)roll(1 << 23) + 0.5F) * 0x1p-23F;
+    return least + (most - least) * ((float)synthetic_roll(1 << 23) + 0.5F) * 0x1p-23F;
 }
 
-float gaussian(void)
+float synthetic_gaussian(void)
 {
-    float radius = sqrtf(-2 * logf(uniform(0, 1)));
-    return radius * cosf(uniform(0, 2 * (float)M_PI));
+    float radius = sqrtf(-2 * logf(synthetic_uniform(0, 1)));
+    return radius * cosf(synthetic_uniform(0, 2 * (float)M_PI));
 }
 
-float *uniforms(size_t count, float least, float most)
+float *synthetic_uniforms(size_t count, float least, float most)
 {
     float *values = TAKE(&synthetic_arena, float, count);
     for (size_t i = 0; i < count; i++)
-        values[i] = uniform(least, most);
+        values[i] = synthetic_uniform(least, most);
     return values;
 }
 
@@ -51,7 +51,7 @@ float *uniforms(size_t count, float least, float most)
 
 static void draw_number(uint8_t *bytes, const struct format *format)
 {
-    float value = gaussian() * SYNTHETIC_WEIGHT;
+    float value = synthetic_gaussian() * SYNTHETIC_WEIGHT;
     uint16_t half = _cvtss_sh(value, 0);
     const uint8_t *high_bytes = (const uint8_t *)(&value + 1) - format->block_bytes;
     memcpy(bytes, format->id == FORMAT_F16 ? (const uint8_t *)&half : high_bytes,
@@ -66,7 +66,7 @@ static void draw_block(uint8_t *bytes, const struct format *format)
     bool two_bits = format->trits_per_scale && 4 * format->block_bytes > format->block_values;
     for (float size = 0; !(size > SYNTHETIC_WEIGHT / 2 && size < SYNTHETIC_WEIGHT * 2);) {
         for (uint32_t i = 0; i < format->block_bytes; i++) {
-            uint32_t byte = roll(256), plus_twos = two_bits ? byte & byte << 1 & 0xaa : 0;
+            uint32_t byte = synthetic_roll(256), plus_twos = two_bits ? byte & byte << 1 & 0xaa : 0;
             bytes[i] = (uint8_t)(byte ^ plus_twos);
         }
         float values[256], squares = 0;
@@ -85,7 +85,7 @@ struct matrix synthetic_matrix(enum format_id id, uint32_t inputs, uint32_t outp
     uint8_t *data = arena_take(&synthetic_arena, count, each);
     for (size_t i = 0; i < count; i++) {
         if (i >= distinct)
-            memcpy(data + i * each, data + roll(distinct) * each, each);
+            memcpy(data + i * each, data + synthetic_roll(distinct) * each, each);
         else
             (format->block_values == 1 ? draw_number : draw_block)(data + i * each, format);
     }
@@ -102,7 +102,7 @@ struct rotation synthetic_rotation(uint32_t block, uint32_t width)
 {
     float *signs = block ? TAKE(&synthetic_arena, float, width) : NULL;
     for (uint32_t i = 0; signs && i < width; i++)
-        signs[i] = roll(2) ? 1 : -1;
+        signs[i] = synthetic_roll(2) ? 1 : -1;
     return (struct rotation){block, signs};
 }
 
@@ -127,7 +127,7 @@ static void add_copies(const struct synthetic *model, struct projection *project
     matrix.outputs = outputs;
     struct projection_part *part = synthetic_add_part(projection, matrix);
     if (model->biased)
-        part->bias = uniforms((size_t)outputs * copies, -0.1F, 0.1F);
+        part->bias = synthetic_uniforms((size_t)outputs * copies, -0.1F, 0.1F);
 }
 
 static void add_in(const struct synthetic *model, struct op *op, uint32_t outputs)
@@ -156,7 +156,7 @@ static struct op *add_op(struct synthetic *model, enum op_kind kind)
     float gain = 1 / (SYNTHETIC_WEIGHT * sqrtf((float)model->list.width));
     op->kind = kind;
     if (kind != OP_EMBED)
-        op->norm = uniforms(model->list.width, gain / 2, gain * 3 / 2);
+        op->norm = synthetic_uniforms(model->list.width, gain / 2, gain * 3 / 2);
     return op;
 }
 
@@ -165,7 +165,9 @@ float *synthetic_embed(struct synthetic *model, uint32_t width, uint32_t tokens)
     model->list = (struct op_list){.width = width, .epsilon = 1e-6F, .ops = model->ops};
     float *rows = TAKE(&synthetic_arena, float, (size_t)(tokens + 1) * width);
     for (uint32_t i = 0; i < (tokens + 1) * width; i++)
-        rows[i] = i < tokens * width ? gaussian() * SYNTHETIC_WEIGHT : NAN;
+        rows[i] = i < tokens * width
+                      ? _cvtsh_ss(_cvtss_sh(synthetic_gaussian() * SYNTHETIC_WEIGHT, 0))
+                      : NAN;
     synthetic_add_part(&add_op(model, OP_EMBED)->in, synthetic_floats(rows, width, tokens + 1));
     return rows;
 }
@@ -177,11 +179,13 @@ struct op *synthetic_attention(struct synthetic *model, struct attention attenti
     attention.cache = model->attention_count++;
     if (normed) {
         // Above 1, so that a few keys stand out and each of them matters.
-        attention.query_norm = uniforms((size_t)(whole ? attention.heads : 1) * size, 1, 2);
-        attention.key_norm = uniforms((size_t)(whole ? attention.kv_heads : 1) * size, 1, 2);
+        attention.query_norm =
+            synthetic_uniforms((size_t)(whole ? attention.heads : 1) * size, 1, 2);
+        attention.key_norm =
+            synthetic_uniforms((size_t)(whole ? attention.kv_heads : 1) * size, 1, 2);
     }
-    attention.rope.magnitude = uniform(1, 1.2F);
-    attention.rope.frequencies = uniforms(attention.rope.pairs, 0, 1);
+    attention.rope.magnitude = synthetic_uniform(1, 1.2F);
+    attention.rope.frequencies = synthetic_uniforms(attention.rope.pairs, 0, 1);
     op->attention = attention;
     add_in(model, op, attention_query_values(&attention));
     add_in(model, op, attention.kv_heads * size);
@@ -194,10 +198,11 @@ struct op *synthetic_delta_net(struct synthetic *model, struct delta_net net)
 {
     struct op *op = add_op(model, OP_DELTA_NET);
     net.state = model->delta_net_count++;
-    net.convolution = uniforms((size_t)delta_net_channels(&net) * CONVOLUTION_TAPS, -1, 1);
-    net.decay_rate = uniforms(net.value_heads, -0.2F, -0.01F);
-    net.decay_bias = uniforms(net.value_heads, -5, 1);
-    net.head_norm = uniforms(net.head_size, 0.5F, 1.5F);
+    net.convolution =
+        synthetic_uniforms((size_t)delta_net_channels(&net) * CONVOLUTION_TAPS, -1, 1);
+    net.decay_rate = synthetic_uniforms(net.value_heads, -0.2F, -0.01F);
+    net.decay_bias = synthetic_uniforms(net.value_heads, -5, 1);
+    net.head_norm = synthetic_uniforms(net.head_size, 0.5F, 1.5F);
     op->delta_net = net;
     add_in(model, op, delta_net_channels(&net));
     add_in(model, op, net.value_heads * net.head_size);
@@ -223,7 +228,7 @@ struct op *synthetic_experts(struct synthetic *model, struct experts experts, ui
         shared_middle ? synthetic_feed_forward(model, shared_middle) : add_op(model, OP_EXPERTS);
     op->kind = OP_EXPERTS;
     add_gates(model, op, experts.count)->bias =
-        model->biased ? uniforms(experts.count, -1, 1) : NULL;
+        model->biased ? synthetic_uniforms(experts.count, -1, 1) : NULL;
     if (shared_middle)
         add_gates(model, op, 1);
     add_copies(model, &experts.gate_up, model->list.width, middle, experts.count);
