@@ -9,6 +9,8 @@ const struct board boards[] = {
         .title = "AMD BC-250",
         .pci_devices = {0x13fe},
         .typical_memory = 13 * GIB,
+        .gigabytes_per_second = 448,
+        .iommu_crashes = true,
         .is_apu = true,
         .celsius_limit = 85, // crashes are reported above 90
         .has_set_clocks = true,
@@ -21,6 +23,7 @@ const struct board boards[] = {
         .title = "AMD Radeon RX 5600 or 5700",
         .pci_devices = {0x7310, 0x7312, 0x7318, 0x7319, 0x731a, 0x731b, 0x731e, 0x731f},
         .typical_memory = 7680 * MIB,
+        .gigabytes_per_second = 288,
         .celsius_limit = 90,
     },
     {
@@ -28,6 +31,7 @@ const struct board boards[] = {
         .title = "AMD Strix Halo",
         .pci_devices = {0x1586},
         .typical_memory = 120 * GIB,
+        .gigabytes_per_second = 256,
         .is_apu = true,
         .celsius_limit = 95, // firmware holds a healthy one near 87
     },
@@ -36,6 +40,7 @@ const struct board boards[] = {
         .title = "AMD Strix Point",
         .pci_devices = {0x150e},
         .typical_memory = 26 * GIB,
+        .gigabytes_per_second = 90,
         .is_apu = true,
         .celsius_limit = 95,
     },

@@ -8,10 +8,11 @@ enum { PCI_VENDOR_AMD = 0x1002 };
 struct board {
     const char *name; // for --board, and the key of its profile
     const char *title;
-    uint16_t pci_devices[16]; // AMD's; a zero ends them
-    uint64_t typical_memory;  // for `plan --board`; 0 where no size is typical
-    uint32_t celsius_limit;   // above which work is paced, unless the owner sets another
-    bool is_apu;
+    uint16_t pci_devices[16];      // AMD's; a zero ends them
+    uint64_t typical_memory;       // for `plan --board`; 0 where no size is typical
+    uint32_t celsius_limit;        // above which work is paced, unless the owner sets another
+    uint32_t gigabytes_per_second; // of its slowest memory, nominal; 0 if unknown
+    bool is_apu, iommu_crashes;
     bool has_set_clocks, has_extra_units;
     bool reset_hangs; // a GPU reset hangs the machine, so only a reboot cures a hung GPU
 };

@@ -222,5 +222,21 @@ struct sample_arguments {
     uint32_t stride;
 };
 
+// ---- stress.comp ----
+
+#define STRESS_FILL 0
+#define STRESS_VERIFY 1  // writes 1 + the number of some wrong quad to the first result
+#define STRESS_COMPUTE 2 // writes a result for each workgroup
+#define STRESS_THREADS 128
+#define STRESS_QUADS 1024
+#define STRESS_SEEDS 16
+#define STRESS_ROUNDS 64
+#define STRESS_CONSTANTS(X) X(2, TASK, 0)
+
+struct stress_arguments {
+    uint64_t memory, results;
+    uint32_t quads, first_quad, flip;
+};
+
 // clang-format on
 #endif

@@ -26,6 +26,7 @@ unit: $(UNIT_RUNS)
 # Adds the cases that take minutes on a CPU: each board's own profile at every width, and more shapes.
 test-kernels:
 	@TRIVET_ALL_KERNELS=1 $(MAKE) $(filter unit-gpu_%,$(UNIT_RUNS))
+	@$(MAKE) pytest PYTEST='tests/fault/test_tuner.py -m long'
 
 pytest: $(BUILD)/trivet
 	$(PYTEST_RUN) $(PYTEST)

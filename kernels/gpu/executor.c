@@ -38,7 +38,9 @@ static bool load(struct executor *executor, const struct op_list *ops,
     struct pool *pool = pool_start(&self->arena, self->threads);
     bool loaded =
         layout_place(&self->layout, &self->arena, self->gpu, method, ops, capacity, error) &&
-        record(self, pool, error) && layout_upload(&self->layout, self->gpu, pool, method, error);
+        record(self, pool, error) &&
+        (!self->before_upload || self->before_upload(self->hook_context, pool, error)) &&
+        layout_upload(&self->layout, self->gpu, pool, method, error);
     pool_stop(pool);
     return loaded;
 }
@@ -128,6 +130,15 @@ bool gpu_executor_use(struct gpu_executor *self, const char *name, const char *t
         return FAIL_IN(error, "profile %s", name);
     method_settle(&self->method, self->without_dot);
     return true;
+}
+
+void gpu_executor_set_arithmetic(struct gpu_executor *self, struct arithmetic arithmetic)
+{
+    struct profile *profile = &self->method.profile;
+    for (uint32_t i = 0; i < profile->rule_count; i++)
+        if (profile->rules[i].topic == TOPIC_ARITHMETIC)
+            profile->rules[i].choice.arithmetic = arithmetic;
+    method_settle(&self->method, self->without_dot);
 }
 
 static bool choose_method(struct gpu_executor *self, const struct executor_options *options,

@@ -21,6 +21,11 @@ struct gpu_executor {
     struct program program;
     struct slot_record slots[SLOTS_MAX];
     uint32_t output_count; // of the last step
+
+    // The self-test's. `load` calls the hook, if there is one, when it has taken its memory.
+    bool (*before_upload)(void *context, struct pool *pool, struct error *error);
+    void *hook_context;
+    struct gpu_list *spare;
 };
 
 static inline struct gpu_executor *gpu_executor_of(struct executor *executor)
@@ -31,3 +36,6 @@ static inline struct gpu_executor *gpu_executor_of(struct executor *executor)
 // Parses a profile's text and settles the method on it.
 bool gpu_executor_use(struct gpu_executor *self, const char *name, const char *text,
                       struct error *error);
+
+// Changes the profile's arithmetic, and settles the method on it.
+void gpu_executor_set_arithmetic(struct gpu_executor *self, struct arithmetic arithmetic);

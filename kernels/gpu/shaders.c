@@ -45,6 +45,9 @@ static const uint32_t survey_words[] = {
 static const uint32_t choose_words[] = {
 #include "shaders/choose.inc"
 };
+static const uint32_t stress_words[] = {
+#include "shaders/stress.inc"
+};
 
 #define CONSTANT_NAME(id, name, value) #name " "
 #define DEFINE_SHADER(name, CONSTANTS)                                                             \

@@ -18,7 +18,8 @@
     X(delta_net, DELTA_NET_CONSTANTS)                                                              \
     X(adjust, SAMPLE_CONSTANTS)                                                                    \
     X(survey, SAMPLE_CONSTANTS)                                                                    \
-    X(choose, SAMPLE_CONSTANTS)
+    X(choose, SAMPLE_CONSTANTS)                                                                    \
+    X(stress, STRESS_CONSTANTS)
 
 #define CONSTANT_MEMBER(id, name, value) uint32_t name;
 #define DECLARE_SHADER(name, CONSTANTS)                                                            \

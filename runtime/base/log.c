@@ -10,7 +10,7 @@
 
 static void (*diverted)(const char *line);
 
-static void mask_controls(char *text)
+void log_mask_controls(char *text)
 {
     for (unsigned char *at = (unsigned char *)text; *at; at++) {
         if (*at < 0x20 || *at == 0x7f)
@@ -27,7 +27,7 @@ void log_line(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    mask_controls(text);
+    log_mask_controls(text);
     if (diverted)
         diverted(text);
     else

@@ -5,6 +5,7 @@
 
 // Control characters become '?', so text from a file or a client cannot drive the terminal.
 void log_line(const char *format, ...) PRINTF_LIKE(1);
+void log_mask_controls(char *text);
 
 // Whether standard error would take a line without blocking.
 bool log_has_room(void);

@@ -44,6 +44,8 @@ static const struct setting table[] = {
      .help = "read settings from an INI file; flags override it"},
     {"model", "FILE", SETTINGS_DEVICE, AT(PATH, model),
      .help = "the GGUF file, in place of MODEL"},
+    {"model-hash", "XXH128", SETTINGS_SERVICE | SETTINGS_SELFTEST, AT(TEXT, model_hash),
+     .help = "refuse a model whose `xxhsum -H2` is another"},
     {"model-dir", "DIR", SETTINGS_SERVICE, AT(PATH, model_dir),
      .help = "the console's choice of models, if not MODEL's folder"},
 
@@ -70,10 +72,10 @@ static const struct setting table[] = {
      .help = "reboot the machine when nothing else revives the GPU", "off"},
     {"cpu-fallback", "off|on", SETTINGS_SERVICE, AT(CHOICE, cpu_fallback),
      .help = "go on with the CPU when the GPU is lost for good", "on"},
-    {"watchdog", "DEVICE", SETTINGS_SERVICE, AT(PATH, watchdog),
+    {"watchdog", "DEVICE", SETTINGS_SERVICE | SETTINGS_SELFTEST, AT(PATH, watchdog),
      .help = "feed this hardware watchdog, such as /dev/watchdog"},
-    {"system-root", "DIR", SETTINGS_SERVICE, AT(PATH, system_root),
-     .help = "where recovery finds the machine's /proc, /sys and /dev"},
+    {"system-root", "DIR", SETTINGS_SERVICE | SETTINGS_SELFTEST, AT(PATH, system_root),
+     .help = "where to find the machine's /proc, /sys and /dev"},
 
     {"slots", "N", SETTINGS_MEMORY, AT(NUMBER, slots),
      "requests answered at once", "4", 1, SLOTS_MAX},

@@ -19,6 +19,7 @@ enum settings_group {
     SETTINGS_TCP = 1 << 9,
     SETTINGS_LINE = 1 << 10, // a serial one
     SETTINGS_CTL = 1 << 11,
+    SETTINGS_SELFTEST = 1 << 12,
 };
 
 enum device { DEVICE_AUTO, DEVICE_GPU, DEVICE_CPU, DEVICE_REFERENCE };
@@ -37,6 +38,7 @@ struct address {
 // Text that was not given is empty.
 struct settings {
     char config[SETTING_TEXT_MAX];
+    char model_hash[SETTING_TEXT_MAX];
     char model[SETTING_TEXT_MAX], model_dir[SETTING_TEXT_MAX];
 
     char socket[SETTING_TEXT_MAX]; // never empty
@@ -46,7 +48,7 @@ struct settings {
 
     char serial[SETTING_TEXT_MAX], watchdog[SETTING_TEXT_MAX];
     uint32_t baud;
-    char system_root[SETTING_TEXT_MAX]; // stands before /proc, /sys and /dev/kmsg, for watch
+    char system_root[SETTING_TEXT_MAX]; // stands before /proc, /sys and /dev/kmsg
     uint32_t silence, drain;            // seconds
     uint32_t reboot, cpu_fallback;      // 0 or 1
 

@@ -39,21 +39,12 @@ struct tuner {
 
 // ---- The arithmetic ----
 
-static void set_arithmetic(struct gpu_executor *executor, struct arithmetic arithmetic)
-{
-    struct profile *profile = &executor->method.profile;
-    for (uint32_t i = 0; i < profile->rule_count; i++)
-        if (profile->rules[i].topic == TOPIC_ARITHMETIC)
-            profile->rules[i].choice.arithmetic = arithmetic;
-    method_settle(&executor->method, executor->without_dot);
-}
-
 static void apply_half_attention(void *context, uint32_t entry)
 {
     struct gpu_executor *executor = context;
     struct arithmetic arithmetic = executor->method.arithmetic;
     arithmetic.half_attention = entry;
-    set_arithmetic(executor, arithmetic);
+    gpu_executor_set_arithmetic(executor, arithmetic);
 }
 
 // The geometric mean of the layers' times at these widths, with and without f16 attention. It is
@@ -98,7 +89,7 @@ static bool choose_arithmetic(struct tuner *tuner, struct error *error)
     uint32_t count = list_arithmetics(list, executor);
     double best = INFINITY;
     for (uint32_t i = 0; i < count; i++) {
-        set_arithmetic(executor, list[i]);
+        gpu_executor_set_arithmetic(executor, list[i]);
         double cost = INFINITY;
         // The model may not suit the other packing. Any other failure will come again.
         if (rig_load(&tuner->rig, error) ? !rate_arithmetic(&tuner->rig, &cost, error) : i == 0)
@@ -112,7 +103,7 @@ static bool choose_arithmetic(struct tuner *tuner, struct error *error)
     }
     if (isinf(best))
         return FAIL(error, "this GPU gives wrong logits with every kernel; use --device cpu");
-    set_arithmetic(executor, chosen);
+    gpu_executor_set_arithmetic(executor, chosen);
     return rig_load(&tuner->rig, error);
 }
 

@@ -14,8 +14,9 @@
 
 // Not those that say who can reach the service, or which files and devices it may write to.
 static const char *const changeable[] = {
-    "model", "max-tokens", "slots",     "context",    "device",  "threads", "gpu-without",
-    "board", "clocks",     "extra-cus", "heat-limit", "silence", "drain",   "cpu-fallback",
+    "model",     "model-hash", "max-tokens",  "slots", "context",
+    "device",    "threads",    "gpu-without", "board", "clocks",
+    "extra-cus", "heat-limit", "silence",     "drain", "cpu-fallback",
 };
 
 // Errands, as forks, find it as the start left it.

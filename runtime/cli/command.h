@@ -24,4 +24,4 @@ struct command {
 };
 
 extern const struct command serve_command, ask_command, ctl_command, bridge_command, plan_command,
-    tune_command, bench_command, score_command;
+    selftest_command, tune_command, bench_command, score_command;

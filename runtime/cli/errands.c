@@ -82,6 +82,11 @@ static bool run_command(const struct command *command, const struct errand_call 
            command->run(call->settings, error);
 }
 
+static bool run_selftest(const struct errand_call *call, struct error *error)
+{
+    return run_command(&selftest_command, call, error);
+}
+
 static bool run_bench(const struct errand_call *call, struct error *error)
 {
     return run_command(&bench_command, call, error);
@@ -137,6 +142,7 @@ const struct errand errands[ERRAND_COUNT] = {
     [ERRAND_MODEL_LIST] = {changes_list_models},
     [ERRAND_MODEL_SWITCH] = {changes_switch_model, .changes_settings = true},
     [ERRAND_HUSH] = {hush_kernel, .is_unseen = true},
+    [ERRAND_SELFTEST] = {run_selftest, .needs_device = true},
     [ERRAND_BENCH] = {run_bench, .needs_device = true},
     [ERRAND_TUNE] = {run_tune, .needs_device = true},
 };

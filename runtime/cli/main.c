@@ -9,7 +9,7 @@
 enum { EXIT_USAGE = 2 };
 
 static const struct command *const commands[] = {
-    &serve_command, &ask_command,  &ctl_command,   &bridge_command,
+    &serve_command, &ask_command,  &ctl_command,   &bridge_command, &selftest_command,
     &plan_command,  &tune_command, &bench_command, &score_command,
 };
 

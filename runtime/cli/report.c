@@ -12,6 +12,8 @@ void report_begin(struct report_json *json, const struct runner *runner)
     json->doc = yyjson_mut_doc_new(&json->pool);
     json->root = yyjson_mut_obj(json->doc);
     yyjson_mut_doc_set_root(json->doc, json->root);
+    if (!runner)
+        return;
     yyjson_mut_obj_add_str(json->doc, json->root, "model", runner->model.name);
     yyjson_mut_obj_add_str(json->doc, json->root, "device", runner->executor->device);
 }

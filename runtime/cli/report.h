@@ -12,5 +12,6 @@ struct report_json {
     struct arena arena;
 };
 
+// `runner` is NULL if none could be opened.
 void report_begin(struct report_json *json, const struct runner *runner);
 void report_end(struct report_json *json);

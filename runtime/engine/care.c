@@ -17,7 +17,7 @@ bool care_start(struct care *care, const struct executor *executor, const struct
         return true;
     }
     struct card card;
-    if (!card_find(&card, "", executor->pci_vendor, executor->pci_device, error))
+    if (!card_find(&card, settings->system_root, executor->pci_vendor, executor->pci_device, error))
         return false;
     care->pacer.celsius_limit =
         settings->heat_limit ? settings->heat_limit : card.board->celsius_limit;

@@ -53,6 +53,6 @@ bool proof_run(struct executor *executor, uint32_t vocabulary, struct proof *pro
     if (proof->recipe == recipe && proof->answer != trial.answer)
         return FAIL(error, "the known-answer run: %s no longer computes what it did at first",
                     executor->device);
-    *proof = (struct proof){recipe, trial.answer};
+    *proof = (struct proof){recipe, trial.answer, proof->mended};
     return true;
 }

@@ -8,6 +8,7 @@
 struct proof {
     uint64_t recipe; // the device and its kernels: runs with the same recipe give the same bytes
     uint64_t answer; // a hash of the logits and the tokens
+    bool mended;     // the self-test replaced a kernel, so each later engine needs it too
 };
 
 // Reads a short prompt and decodes a token, in slot 0. Fails if the device does, or if `*proof` has

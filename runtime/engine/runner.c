@@ -54,17 +54,28 @@ static bool adopt(struct runner *runner, struct executor *executor)
     return executor != NULL;
 }
 
-bool runner_open(struct runner *runner, const struct settings *settings, struct error *error)
+bool runner_open_device(struct runner *runner, const struct settings *settings,
+                        const struct op_list *ops, struct error *error)
 {
     *runner = (struct runner){.settings = settings};
     if (*settings->board && !board_named(settings->board, error))
         return false;
-    if (!model_open(&runner->model, settings->model, error) ||
-        !adopt(runner, open_device(settings, &runner->model.ops, &runner->no_gpu, error)))
+    struct executor *executor = open_device(settings, ops, &runner->no_gpu, error);
+    runner->executor = executor;
+    if (executor)
+        runner->budget = (struct budget){host_memory_available(""), executor->memory_bytes,
+                                         executor->shares_ram};
+    return executor;
+}
+
+bool runner_open(struct runner *runner, const struct settings *settings, struct error *error)
+{
+    struct model model;
+    if (!model_open(&model, settings->model, error))
         return false;
-    runner->budget = (struct budget){host_memory_available(""), runner->executor->memory_bytes,
-                                     runner->executor->shares_ram};
-    return true;
+    bool opened = runner_open_device(runner, settings, &model.ops, error);
+    runner->model = model;
+    return adopt(runner, opened ? runner->executor : NULL);
 }
 
 bool runner_imagine(struct runner *runner, const struct settings *settings, struct error *error)

@@ -19,7 +19,12 @@ struct runner {
 // Opens the model and the device that the settings name. A failure leaves nothing to close.
 bool runner_open(struct runner *runner, const struct settings *settings, struct error *error);
 
-// The same for a typical board of the kind that --board names. It can plan, but not load.
+// The device alone, for `ops` or NULL. The caller may then put a model of its own in the runner.
+bool runner_open_device(struct runner *runner, const struct settings *settings,
+                        const struct op_list *ops, struct error *error);
+
+// The same as runner_open for a typical board of the kind that --board names. It can plan, but not
+// load.
 bool runner_imagine(struct runner *runner, const struct settings *settings, struct error *error);
 
 // The rows of a full step: on a CPU more gain nothing, and would keep a cancel waiting.

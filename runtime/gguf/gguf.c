@@ -12,8 +12,10 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <xxhash.h>
 
-static bool map_descriptor(struct gguf_file *file, int descriptor, struct error *error)
+static bool map_descriptor(struct gguf_file *file, uint64_t *stamp, int descriptor,
+                           struct error *error)
 {
     struct stat status;
     if (fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode))
@@ -25,6 +27,9 @@ static bool map_descriptor(struct gguf_file *file, int descriptor, struct error 
         return FAIL(error, "cannot map the file: %s; copy it to a local disk, or lift ulimit -v",
                     strerror(errno));
     *file = (struct gguf_file){bytes, (size_t)status.st_size};
+    const uint64_t marks[] = {status.st_ino, status.st_size, status.st_ctim.tv_sec,
+                              status.st_ctim.tv_nsec};
+    *stamp = XXH3_64bits_withSeed(marks, sizeof marks, *stamp);
     return true;
 }
 
@@ -36,7 +41,7 @@ static bool open_part(struct gguf *gguf, struct gguf *part, const char *path, st
     if (descriptor < 0)
         return FAIL(error, "%.300s: %s; check the path and its permissions", path, strerror(errno));
     struct gguf_file *file = &gguf->files[gguf->file_count];
-    bool mapped = map_descriptor(file, descriptor, error);
+    bool mapped = map_descriptor(file, &gguf->stamp, descriptor, error);
     close(descriptor);
     gguf->file_count += mapped;
     if (!mapped || !gguf_parse(part, *file, &gguf->arena, error))

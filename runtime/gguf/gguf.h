@@ -58,6 +58,7 @@ struct gguf {
     struct gguf_key *keys;       // the first file's
     struct gguf_tensor *tensors; // of all files, by name
     struct gguf_file *files;
+    uint64_t stamp; // changes when a file is replaced or written
     struct arena arena;
 };
 

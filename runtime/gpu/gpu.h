@@ -32,7 +32,13 @@ bool gpu_allocate(struct gpu *gpu, uint64_t bytes, uint64_t *address, struct err
 // Memory that both sides use. The GPU may be slow to read it.
 void *gpu_allocate_shared(struct gpu *gpu, uint64_t bytes, uint64_t *address, struct error *error);
 
-// Gives back all that those two took. Nothing may be in flight.
+// The blocks that gpu_allocate has given out, by number. Returns false past the last.
+struct gpu_span {
+    uint64_t address, bytes;
+};
+bool gpu_span(const struct gpu *gpu, uint32_t number, struct gpu_span *span);
+
+// Gives back all that the two allocators took. Nothing may be in flight.
 void gpu_free_all(struct gpu *gpu);
 
 // All bulk data passes through one window. Both calls wait for the copy.
@@ -77,6 +83,9 @@ struct gpu_grid {
 };
 
 struct gpu_list *gpu_list_create(struct gpu *gpu, struct error *error);
+
+// Gives back all that were created. None may be in flight.
+void gpu_free_lists(struct gpu *gpu);
 
 // Forgets the list's old commands. It starts after everything submitted before it.
 void gpu_list_begin(struct gpu_list *list);

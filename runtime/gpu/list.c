@@ -67,6 +67,16 @@ struct gpu_list *gpu_list_create(struct gpu *gpu, struct error *error)
     return made ? list : NULL;
 }
 
+void gpu_free_lists(struct gpu *gpu)
+{
+    while (&gpu->lists[gpu->list_count - 1] != gpu->window_list) {
+        struct gpu_list *list = &gpu->lists[--gpu->list_count];
+        vkFreeCommandBuffers(gpu->device, gpu->command_pool, 1, &list->commands);
+        vkDestroyFence(gpu->device, list->fence, NULL);
+        *list = (struct gpu_list){0};
+    }
+}
+
 void gpu_list_begin(struct gpu_list *list)
 {
     assert(!list->in_flight || list->gpu->lost);

@@ -75,7 +75,18 @@ void *gpu_allocate_shared(struct gpu *gpu, uint64_t bytes, uint64_t *address, st
                              "map GPU memory", error))
         return NULL;
     *address = block->address;
+    block->shared = true;
     return mapped;
+}
+
+bool gpu_span(const struct gpu *gpu, uint32_t number, struct gpu_span *span)
+{
+    for (const struct gpu_block *at = gpu->blocks; at < gpu->blocks + gpu->block_count; at++) {
+        *span = (struct gpu_span){at->address, at->bytes};
+        if (!at->shared && number-- == 0)
+            return true;
+    }
+    return false;
 }
 
 const struct gpu_block *gpu_block_at(const struct gpu *gpu, uint64_t address)

@@ -10,6 +10,7 @@ struct gpu_block {
     VkDeviceMemory memory;
     VkBuffer buffer;
     uint64_t address, bytes;
+    bool shared;
 };
 
 struct gpu_pipeline {

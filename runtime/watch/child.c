@@ -3,6 +3,7 @@
 #include "board/clocks.h"
 #include "runtime/base/files.h"
 #include "runtime/base/log.h"
+#include "runtime/check/selftest.h"
 #include "runtime/engine/engine.h"
 #include "runtime/front/front.h"
 
@@ -66,9 +67,25 @@ static struct demand demand_of(struct runner *runner, const struct inheritance *
     return demand;
 }
 
+static void log_check(void *context, struct selftest_line line)
+{
+    (void)context;
+    log_line(SELFTEST_LINE, verdict_name(line.verdict), line.check, line.text);
+}
+
+// Streams wait for a later engine, so it takes only the known-answer run.
+static bool load_engine(struct selftest *test, bool first, struct error *error)
+{
+    struct runner *runner = test->runner;
+    if (first || test->proof.mended)
+        return selftest_run(test, error);
+    return runner_load(runner, test->demand, test->show_plan, error) &&
+           proof_run(runner->executor, runner->model.ops.vocabulary, &test->proof, error);
+}
+
 // The runner is never closed: a failed GPU could hang that, and the process is about to end.
 static bool be_engine(const struct inheritance *inheritance, enum rung rung, int link,
-                      struct error *error)
+                      bool *bad_file, struct error *error)
 {
     struct settings settings = child_settings(inheritance, rung);
     struct runner runner;
@@ -89,12 +106,14 @@ static bool be_engine(const struct inheritance *inheritance, enum rung rung, int
     bool is_gpu = executor->methods->probe != NULL;
     report.device = (struct device_facts){is_gpu, executor->pci_vendor, executor->pci_device};
     link_report(link, &report);
-    struct proof proof = inheritance->proofs[is_gpu];
-    if (!runner_load(&runner, &demand, !inheritance->served || rung == RUNG_CPU, error) ||
-        !proof_run(executor, runner.model.ops.vocabulary, &proof, error))
+    struct selftest test = {&runner, &demand, .show_plan = !inheritance->served || rung == RUNG_CPU,
+                            .print = log_check, .proof = inheritance->proofs[is_gpu]};
+    if (!load_engine(&test, !inheritance->served, error)) {
+        *bad_file = test.bad_file;
         return false;
+    }
     report.kind = REPORT_LOADED;
-    report.loaded = (struct load_facts){runner.plan, proof, is_gpu};
+    report.loaded = (struct load_facts){runner.plan, test.proof, is_gpu};
     link_report(link, &report);
     return engine_serve(&runner, link, error);
 }
@@ -117,14 +136,15 @@ _Noreturn void child_live(enum role role, struct inheritance *inheritance, enum 
     handover->link = link;
     child_log_to(link);
     struct error error = {"it gave no cause"};
+    bool bad_file = false;
     if (role == ROLE_FRONT) // it may be of use without a model
         check_model_file(inheritance, &handover->lack);
     if (role == ROLE_ENGINE && !check_model_file(inheritance, &error))
         link_say(link, REPORT_BAD_FILE, error.text);
     else if (role == ROLE_FRONT ? front_run(&inheritance->settings, handover, &error)
-                                : be_engine(inheritance, rung, link, &error))
+                                : be_engine(inheritance, rung, link, &bad_file, &error))
         _Exit(EXIT_SUCCESS);
     else
-        link_say(link, REPORT_FAILURE, error.text);
+        link_say(link, bad_file ? REPORT_BAD_FILE : REPORT_FAILURE, error.text);
     _Exit(EXIT_FAILURE);
 }

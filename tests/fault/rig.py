@@ -5,8 +5,10 @@ that it is given, and looks for the SysRq file only under --system-root.
 """
 
 import os
+import re
 import signal
 import struct
+import subprocess
 import uuid
 from collections import namedtuple
 from pathlib import Path
@@ -29,6 +31,16 @@ GPU_FAULTS = {
 Entry = namedtuple("Entry", "number time boot state failed_boots failed_boots_next kind text")
 ENTRY = struct.Struct("<8xQqQBBB5xB215s")
 RECORDER_BYTES = 4097 * ENTRY.size
+
+
+def spoil_order(word, constant, least, most):
+    """For the saboteur: the shader that holds this word, with the named constant in this range."""
+    interface = (ROOT / "shaders/interface.h").read_text()
+    products = interface[
+        interface.index("define PRODUCT_CONSTANTS") :
+    ]  # the feeds share some names
+    number = re.search(rf"X\((\d+), {constant},", products)[1]
+    return f"{word} {number} {least} {most}"
 
 
 class Machine:
@@ -58,18 +70,28 @@ class Machine:
             for path in self.folder.glob("socket*"):  # which its dying children may still hold
                 path.unlink()
         self.put("proc/sys/kernel/random/boot_id", uuid.uuid4())
+        self.put("proc/sys/kernel/osrelease", "6.18.9-1\n")
         self.put(self.sysrq, "")
         self.put(self.watchdog, "")
 
-    def serve(self, model, *flags, device="cpu", sabotage=False, wait=True, env=None):
-        command = [*self.trivet, "serve", model, "--device", device, "--threads", 1, *flags]
-        command += ["--state-dir", self.state, "--system-root", self.folder]
+    def command(self, words, device, sabotage=False, env=None):
+        """A command line and its environment."""
+        command = [*self.trivet, *words, "--device", device, "--state-dir", self.state]
         env = {**os.environ, **(env or {})}
         if device == "gpu":
             command = [ROOT / "tests/with-lavapipe", "--unchecked", *command]
         if device == "gpu" or sabotage:
             saboteur = Path(self.trivet[0]).with_name("saboteur.so")
             env |= {"LD_PRELOAD": str(saboteur), "SABOTAGE": str(self.folder)}
+        return [str(word) for word in command], env
+
+    def run(self, *words, device="gpu"):
+        command, env = self.command(words, device)
+        return subprocess.run(command, env=env, capture_output=True, text=True, timeout=280)
+
+    def serve(self, model, *flags, device="cpu", sabotage=False, wait=True, env=None):
+        words = ["serve", model, "--threads", 1, *flags, "--system-root", self.folder]
+        command, env = self.command(words, device, sabotage, env)
         self.servers.append(Server(command, self.folder, env))
         return self.servers[-1].wait_until_ready() if wait else self.servers[-1]
 

@@ -4,9 +4,14 @@
 //     once, always   a GPU fault, for the next step or for all; `once` is removed when it is taken
 //     undead         a process that waitpid never reports, as if it slept in the driver
 //     disk           an errno for every write to a file, and for every attempt to make one
+//     spoil          "WORD ID LEAST MOST": a pipeline does nothing if its shader holds that word
+//     and
+//                    its constant ID is in that range; routing work off the extra units cures it
+//     pci            the device ID under which the GPU passes for one of AMD's
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,7 +21,7 @@
 #include <unistd.h>
 #include <vulkan/vulkan_core.h>
 
-enum { WORD_BYTES = 32, BLOCKS_MAX = 512 };
+enum { WORD_BYTES = 64, BLOCKS_MAX = 512, SPOILT_MAX = 4096 };
 
 static bool read_order(const char *name, char word[static WORD_BYTES], bool take)
 {
@@ -36,6 +41,9 @@ static long number_in(const char *name)
     return read_order(name, word, false) ? strtol(word, NULL, 10) : 0;
 }
 
+static VkPipeline spoilt[SPOILT_MAX];
+static atomic_uint spoilt_count;
+
 // The kernel
 
 static bool disk_fails(void)
@@ -52,6 +60,9 @@ pid_t waitpid(pid_t pid, int *status, int options)
 
 ssize_t pwrite(int file, const void *bytes, size_t size, off_t offset)
 {
+    const off_t routing_register = 0x403ff0000000935c;
+    if (offset == routing_register && *(const uint8_t *)bytes == 0x07)
+        spoilt_count = 0;
     return disk_fails() ? -1 : syscall(SYS_pwrite64, file, bytes, size, offset);
 }
 
@@ -93,23 +104,34 @@ static VkResult allocate(VkDevice device, const VkMemoryAllocateInfo *info,
     return result;
 }
 
-static VkResult map(VkDevice device, VkDeviceMemory memory, VkDeviceSize offset, VkDeviceSize size,
-                    VkMemoryMapFlags flags, void **mapped)
+static void forget(VkDeviceMemory memory)
 {
     for (uint32_t i = 0; i < block_count; i++)
         if (blocks[i].memory == memory)
             blocks[i] = blocks[--block_count];
+}
+
+static VkResult map(VkDevice device, VkDeviceMemory memory, VkDeviceSize offset, VkDeviceSize size,
+                    VkMemoryMapFlags flags, void **mapped)
+{
+    forget(memory);
     return REAL(vkMapMemory)(device, memory, offset, size, flags, mapped);
 }
 
+static void release(VkDevice device, VkDeviceMemory memory, const VkAllocationCallbacks *allocator)
+{
+    forget(memory);
+    REAL(vkFreeMemory)(device, memory, allocator);
+}
+
 // It works because all of lavapipe's memory can be mapped.
-static void overwrite_memory(int byte)
+static void overwrite_memory(int byte, VkDeviceSize first, VkDeviceSize most)
 {
     for (const struct block *block = blocks; block < blocks + block_count; block++) {
         void *mapped;
         if (REAL(vkMapMemory)(the_device, block->memory, 0, block->bytes, 0, &mapped))
             abort();
-        memset(mapped, byte, block->bytes);
+        memset((char *)mapped + first, byte, most < block->bytes ? most : block->bytes);
         REAL(vkUnmapMemory)(the_device, block->memory);
     }
 }
@@ -121,7 +143,9 @@ static VkResult submit(VkQueue queue, uint32_t count, const VkSubmitInfo *infos,
         if (!read_order("once", fault, true))
             read_order("always", fault, false);
         if (fault_is("nan") || fault_is("wrong"))
-            overwrite_memory(fault_is("nan") ? 0xff : 0);
+            overwrite_memory(fault_is("nan") ? 0xff : 0, 0, VK_WHOLE_SIZE);
+        if (fault_is("stuck")) // one byte, which the pattern's inverse at the latest must find
+            overwrite_memory(0, 4100, 1);
     }
     if (fault_is("lost"))
         return VK_ERROR_DEVICE_LOST;
@@ -137,6 +161,59 @@ static VkResult await(VkDevice device, uint32_t count, const VkFence *fences, Vk
         pause();
     return fault_is("timeout") ? VK_TIMEOUT
                                : REAL(vkWaitForFences)(device, count, fences, all, nanoseconds);
+}
+
+// Each thread makes a module and then its pipeline.
+static _Thread_local unsigned long constant, least, most;
+static _Thread_local bool suspect;
+static bool bound_is_spoilt;
+
+static VkResult make_module(VkDevice device, const VkShaderModuleCreateInfo *info,
+                            const VkAllocationCallbacks *allocator, VkShaderModule *module)
+{
+    char order[WORD_BYTES];
+    bool ordered = read_order("spoil", order, false);
+    char *at = order + strcspn(order, " ");
+    suspect = ordered && memmem(info->pCode, info->codeSize, order, (size_t)(at - order));
+    constant = strtoul(at, &at, 10);
+    least = strtoul(at, &at, 10);
+    most = strtoul(at, &at, 10);
+    return REAL(vkCreateShaderModule)(device, info, allocator, module);
+}
+
+static VkResult make_pipeline(VkDevice device, VkPipelineCache cache, uint32_t count,
+                              const VkComputePipelineCreateInfo *info,
+                              const VkAllocationCallbacks *allocator, VkPipeline *pipeline)
+{
+    VkResult result =
+        REAL(vkCreateComputePipelines)(device, cache, count, info, allocator, pipeline);
+    const uint32_t *values = info->stage.pSpecializationInfo->pData;
+    if (suspect && values[constant] >= least && values[constant] <= most)
+        spoilt[spoilt_count++ % SPOILT_MAX] = *pipeline;
+    return result;
+}
+
+static void bind(VkCommandBuffer commands, VkPipelineBindPoint point, VkPipeline pipeline)
+{
+    bound_is_spoilt = false;
+    for (uint32_t i = 0; i < spoilt_count; i++)
+        bound_is_spoilt |= spoilt[i] == pipeline;
+    REAL(vkCmdBindPipeline)(commands, point, pipeline);
+}
+
+static void dispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z)
+{
+    if (!bound_is_spoilt)
+        REAL(vkCmdDispatch)(commands, x, y, z);
+}
+
+static void describe(VkPhysicalDevice device, VkPhysicalDeviceProperties2 *all)
+{
+    REAL(vkGetPhysicalDeviceProperties2)(device, all);
+    if (number_in("pci")) {
+        all->properties.vendorID = 0x1002;
+        all->properties.deviceID = (uint32_t)number_in("pci");
+    }
 }
 
 static PFN_vkVoidFunction substitute(const char *name, PFN_vkVoidFunction otherwise);
@@ -155,6 +232,12 @@ static PFN_vkVoidFunction substitute(const char *name, PFN_vkVoidFunction otherw
         {"vkGetDeviceProcAddr", (PFN_vkVoidFunction)device_function},
         {"vkAllocateMemory", (PFN_vkVoidFunction)allocate},
         {"vkMapMemory", (PFN_vkVoidFunction)map},
+        {"vkFreeMemory", (PFN_vkVoidFunction)release},
+        {"vkCreateShaderModule", (PFN_vkVoidFunction)make_module},
+        {"vkCreateComputePipelines", (PFN_vkVoidFunction)make_pipeline},
+        {"vkCmdBindPipeline", (PFN_vkVoidFunction)bind},
+        {"vkCmdDispatch", (PFN_vkVoidFunction)dispatch},
+        {"vkGetPhysicalDeviceProperties2", (PFN_vkVoidFunction)describe},
         {"vkQueueSubmit", (PFN_vkVoidFunction)submit},
         {"vkWaitForFences", (PFN_vkVoidFunction)await},
     };
