@@ -10,32 +10,67 @@ const uint UNITS_HELD = DEPTH * OWN_ROWS;
 
 const uint BLOCK_INPUTS = UNIT_INPUTS, BLOCK_BYTES = TILE_ROWS * UNIT_BYTES;
 const uint RECORD = RECORD_BYTES(PRODUCT_F16, 0);
-#define load_block load_unit
+const uint CHUNKS = UNIT_INPUTS / 32;
+
+// A thread that takes a part of a unit loads it only once it has branched to that part's code.
+uint64_t held_tiles;
+uint held_rows[UNITS_HELD], held_units;
+
+void load_block(uint slot, uint64_t tiles, uint row, uint block, uint units)
+{
+    held_tiles = tiles;
+    held_rows[slot] = row;
+    held_units = units;
+    if (PARTS == 1)
+        load_unit(slot, tiles, row, block, units);
+}
+
 #include "shaders/vector.glsl"
 
+f16vec2 runs[OWN_COLUMNS][OWN_ROWS];
+
 // Column by column within 64 bytes of activations, as in ternary.comp.
-void add_block(uint first_slot, uint block, bool past)
+void add_chunk(uint first_slot, uint unit, uint chunk, bool past)
 {
-    precise f16vec2 runs[OWN_COLUMNS][OWN_ROWS];
-    UNROLLED(chunk, UNIT_INPUTS / 32) {
-        uvec4 weights[OWN_ROWS][4];
-        UNROLLED(r, OWN_ROWS) UNROLLED(n, 4) weights[r][n] = decode_eight(first_slot + r, 4 * chunk + n);
-        UNROLLED(c, OWN_COLUMNS) {
-            uint64_t record = UNIT_INPUTS == 64 ? record_of(block / 2, c) + block % 2 * 128
-                                                : record_of(block * (UNIT_INPUTS / 128) + chunk / 4, c);
-            if (chunk % 2 == 0)
-                UNROLLED(r, OWN_ROWS) runs[c][r] = f16vec2(0);
-            UNROLLED(n, 4) {
-                uvec4 activations = load_uvec4(record, chunk % 4 * 4 + n);
-                UNROLLED(i, 4) UNROLLED(r, OWN_ROWS)
-                    runs[c][r] = fma(unpackFloat2x16(weights[r][n][i]), unpackFloat2x16(activations[i]), runs[c][r]);
-            }
-            if (chunk % 2 == 1) UNROLLED(r, OWN_ROWS) {
-                precise float sum = slice_sums[c][r] + float(runs[c][r].x) + float(runs[c][r].y);
-                slice_sums[c][r] = past ? slice_sums[c][r] : sum;
+    uvec4 weights[OWN_ROWS][4];
+    UNROLLED(r, OWN_ROWS) UNROLLED(n, 4) weights[r][n] = decode_eight(first_slot + r, 4 * chunk + n);
+    UNROLLED(c, OWN_COLUMNS) {
+        uint64_t record = UNIT_INPUTS == 64 ? record_of(unit / 2, c) + unit % 2 * 128
+                                            : record_of(unit * (UNIT_INPUTS / 128) + chunk / 4, c);
+        if (chunk % 2 == 0)
+            UNROLLED(r, OWN_ROWS) runs[c][r] = f16vec2(0);
+        UNROLLED(n, 4) {
+            uvec4 activations = load_uvec4(record, chunk % 4 * 4 + n);
+            UNROLLED(i, 4) UNROLLED(r, OWN_ROWS) {
+                precise f16vec2 run = fma(unpackFloat2x16(weights[r][n][i]), unpackFloat2x16(activations[i]), runs[c][r]);
+                runs[c][r] = run;
             }
         }
+        if (chunk % 2 == 1) UNROLLED(r, OWN_ROWS) {
+            precise float sum = slice_sums[c][r] + float(runs[c][r].x) + float(runs[c][r].y);
+            slice_sums[c][r] = past ? slice_sums[c][r] : sum;
+        }
     }
+}
+
+void add_part(uint first_slot, uint unit, uint part, bool past)
+{
+    if (PARTS > 1)
+        UNROLLED(r, OWN_ROWS) load_unit(first_slot + r, held_tiles, held_rows[first_slot + r], unit, held_units);
+#define ADD_CHUNK(i) if (i < CHUNKS / PARTS) add_chunk(first_slot, unit, part * (CHUNKS / PARTS) + i, past)
+    EACH_OF_EIGHT(ADD_CHUNK);
+}
+
+// Small matrices have too few units to keep a GPU busy, and a unit is long to decode.
+void add_block(uint first_slot, uint block, bool past)
+{
+    uint part = 0;
+    UNROLLED(i, PARTS - 1) part += uint(block >= (i + 1) * held_units);
+#define ADD_PART(i) if (i < PARTS && part == i) add_part(first_slot, block - part * held_units, i, past)
+    ADD_PART(0);
+    ADD_PART(1);
+    ADD_PART(2);
+    ADD_PART(3);
 }
 
 void main()

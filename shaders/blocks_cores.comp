@@ -6,6 +6,7 @@
 #include "shaders/common.glsl"
 BLOCKS_CORES_CONSTANTS(CONSTANT)
 #include "shaders/product.glsl"
+const uint STEP_BYTES = 2 * SIDE;
 #include "shaders/cores.glsl"
 const uint UNITS_HELD = ROW_TURNS;
 #include "shaders/formats.glsl"
@@ -36,45 +37,48 @@ void stage(uint chunk, bool past)
 {
     UNROLLED(turn, ROW_TURNS) if (turn * TEAM + member < ROWS) UNROLLED(n, 8) {
         uvec4 pairs = decode_eight(turn, 8 * chunk + n);
-        UNROLLED(i, 4) weights[(split * ROWS + turn * TEAM + member) * PITCH + 4 * n + i] = pairs[i];
+        STAGE(weights, split * ROWS + turn * TEAM + member, n, pairs);
     }
-    UNROLLED(turn, FEED_TURNS) if (turn * TEAM + member < COLUMNS * 8) UNROLLED(i, 4)
-        activations[(split * COLUMNS + (turn * TEAM + member) / 8) * PITCH + member % 8 * 4 + i] =
-            past ? 0 : next_activations[turn][i];
+    UNROLLED(turn, FEED_TURNS) if (turn * TEAM + member < COLUMNS * 8)
+        STAGE(activations, split * COLUMNS + (turn * TEAM + member) / 8, member % 8, past ? uvec4(0) : next_activations[turn]);
 }
 
 void multiply()
 {
     UNROLLED(step, 64 / SIDE) {
         Weights a[DOWN];
-        UNROLLED(i, DOWN) coopMatLoad(a[i], weights, staged_row(i) * PITCH + step * SIDE / 2, PITCH, BY_ROW);
+        UNROLLED(i, DOWN) coopMatLoad(a[i], weights, staged_row(i) * PITCH + step * STEP_ITEMS, PITCH, BY_ROW);
         UNROLLED(j, ACROSS) {
             Activations b;
-            coopMatLoad(b, activations, staged_column(j) * PITCH + step * SIDE / 2, PITCH, BY_COLUMN);
-            UNROLLED(i, DOWN) totals[i][j] = coopMatMulAdd(a[i], b, totals[i][j]);
+            coopMatLoad(b, activations, staged_column(j) * PITCH + step * STEP_ITEMS, PITCH, BY_COLUMN);
+            UNROLLED(i, DOWN) slice_sums[i][j] = coopMatMulAdd(a[i], b, slice_sums[i][j]);
         }
     }
+}
+
+void add_chunk(uint block, uint chunk)
+{
+    barrier();
+    stage(chunk, SPLITS > 1 && block >= blocks);
+    barrier();
+    if (chunk + 1 == CHUNKS)
+        fetch_weights(block + SPLITS);
+    fetch_activations(chunk + 1 < CHUNKS ? block : block + SPLITS, (chunk + 1) % CHUNKS);
+    multiply();
 }
 
 void run_job()
 {
     UNROLLED(turn, FEED_TURNS) feed_columns[turn] = feed_column(min((turn * TEAM + member) / 8, COLUMNS - 1));
-    UNROLLED(i, DOWN) UNROLLED(j, ACROSS) totals[i][j] = Floats(0);
+    CLEAR(slice_sums);
     fetch_weights(split);
     fetch_activations(split, 0);
     [[dont_unroll]] for (uint first = 0; first < blocks; first += SPLITS) {
-        uint block = first + split;
-        UNROLLED(chunk, CHUNKS) {
-            barrier();
-            stage(chunk, SPLITS > 1 && block >= blocks);
-            barrier();
-            if (chunk + 1 == CHUNKS)
-                fetch_weights(block + SPLITS);
-            fetch_activations(chunk + 1 < CHUNKS ? block : block + SPLITS, (chunk + 1) % CHUNKS);
-            multiply();
-        }
+#define ADD_CHUNK(i) if (i < CHUNKS) add_chunk(first + split, i)
+        EACH_OF_EIGHT(ADD_CHUNK);
     }
-    UNROLLED(i, DOWN) UNROLLED(j, ACROSS) gather_teams(i, j, totals[i][j]);
+    CLEAR(totals);
+    gather_slices();
     store_totals();
 }
 

@@ -19,7 +19,9 @@ uint scaled(uint pair, float scale)
 // (byte - zero) * scale + offset. In an f16 of 1024 the low bits count ones.
 uvec4 affine(uvec2 bytes, float zero, float scale, float offset)
 {
-    uvec4 pairs = (bytes.xxyy >> uvec4(0, 8, 0, 8) & 0x00ff00ffu) | 0x64006400u;
+    // The shift adds nothing. As a second literal, the mask and the 1024 would take two instructions.
+    uint two_1024s = 0x64006400u | gl_NumWorkGroups.z >> 31;
+    uvec4 pairs = (bytes.xxyy >> uvec4(0, 8, 0, 8) & 0x00ff00ffu) | two_1024s;
     UNROLLED(i, 4) {
         precise f16vec2 levels = unpackFloat2x16(pairs[i]) - float16_t(1024 + zero);
         pairs[i] = packFloat2x16(fma(levels, f16vec2(scale), f16vec2(offset)));

@@ -81,26 +81,51 @@ void store_activated(uint input_index, uint column, float value)
             ITEM(uint, record, i) = 0;
 }
 
+float biased(uint row, float value)
+{
+    precise float result = BIASED == 0 ? value : value + load_float(args.biases, job_expert * args.outputs + min(row, args.outputs - 1));
+    return result;
+}
+
+void store_plain(uint row, uint column, float value)
+{
+    uint64_t results = row_address(args.results, column, args.result_stride);
+    precise float result = args.accumulate != 0 ? value + ITEM(float, results, row) : value;
+    ITEM(float, results, row) = result;
+}
+
 // Row and column count from the job's first. With an ACTIVATION, even rows are gates and odd ones
 // their ups, and both lanes of a pair must call.
 void store_result(uint row, uint column, float value)
 {
     row += group_first_row();
     column += job_first_column;
-    precise float result = value;
-    if (BIASED != 0)
-        result += load_float(args.biases, job_expert * args.outputs + min(row, args.outputs - 1));
+    value = biased(row, value);
     if (ACTIVATION != 0)
-        result = activated(result, subgroupShuffleXor(result, 1), args.limit);
+        value = activated(value, subgroupShuffleXor(value, 1), args.limit);
     if (row >= args.outputs || column >= job_end_column)
         return;
-    if (ACTIVATION != 0) {
-        if (row % 2 == 0)
-            store_activated(row / 2, column, result);
+    if (ACTIVATION == 0)
+        store_plain(row, column, value);
+    else if (row % 2 == 0)
+        store_activated(row / 2, column, value);
+}
+
+// The same for four rows.
+void store_quad(uint row, uint column, vec4 values)
+{
+    row += group_first_row();
+    column += job_first_column;
+    if (row >= args.outputs || column >= job_end_column)
         return;
-    }
+    UNROLLED(i, 4) values[i] = biased(row + i, values[i]);
     uint64_t results = row_address(args.results, column, args.result_stride);
-    if (args.accumulate != 0)
-        result += ITEM(float, results, row);
-    ITEM(float, results, row) = result;
+    if (ACTIVATION != 0) {
+        UNROLLED(i, 2) store_activated(row / 2 + i, column, activated(values[2 * i], values[2 * i + 1], args.limit));
+    } else if (row + 4 <= args.outputs && uint(args.results) % 16 == 0) {
+        precise vec4 sums = args.accumulate != 0 ? values + ITEM(vec4, results, row / 4) : values;
+        ITEM(vec4, results, row / 4) = sums;
+    } else {
+        UNROLLED(i, 4) if (row + i < args.outputs) store_plain(row + i, column, values[i]);
+    }
 }

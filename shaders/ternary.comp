@@ -14,7 +14,7 @@ TERNARY_CONSTANTS(CONSTANT)
 #include "shaders/product.glsl"
 #include "shaders/trits.glsl"
 
-const uint BLOCK_INPUTS = TILE_INPUTS, BLOCK_BYTES = TILE_BYTES(PACKING, SCALES);
+const uint BLOCK_INPUTS = TILE_INPUTS, PARTS = 1, BLOCK_BYTES = TILE_BYTES(PACKING, SCALES);
 const uint GROUP_WORDS = GROUP / 16, RECORD = RECORD_BYTES(PRODUCT, GROUP);
 
 Trits held[DEPTH * OWN_ROWS];
@@ -96,7 +96,7 @@ void end_group(uint c, uint r, uint sum, float weight_scale, uvec2 header)
 // order the compiler holds a load for every column at once, and spills.
 void add_block(uint first_slot, uint block, bool past)
 {
-    const uint PARTS = PRODUCT == PRODUCT_HALF ? 2 : 1, WORDS = 4 / PARTS;
+    const uint LOADS = PRODUCT == PRODUCT_HALF ? 2 : 1, WORDS = 4 / LOADS;
     uint sums[OWN_COLUMNS][OWN_ROWS];
     UNROLLED(chunk, 8 / WORDS) {
         uvec2 weights[OWN_ROWS][WORDS][4];
@@ -106,7 +106,7 @@ void add_block(uint first_slot, uint block, bool past)
             uint word = chunk * WORDS + i, group = word / GROUP_WORDS;
             uint64_t record = record_of(block, c);
             uvec4 activations[2];
-            UNROLLED(part, PARTS) activations[part] = load_uvec4(record, word * PARTS + part);
+            UNROLLED(n, LOADS) activations[n] = load_uvec4(record, word * LOADS + n);
             if (word % GROUP_WORDS == 0)
                 UNROLLED(r, OWN_ROWS) sums[c][r] = first_sum(held[first_slot + r], record, group);
             UNROLLED(k, 4) UNROLLED(r, OWN_ROWS)

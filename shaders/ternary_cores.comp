@@ -9,6 +9,7 @@
 TERNARY_CORES_CONSTANTS(CONSTANT)
 #include "shaders/product.glsl"
 #include "shaders/trits.glsl"
+const uint STEP_BYTES = CORE_DEPTH;
 #include "shaders/cores.glsl"
 
 #define Weights coopmat<int8_t, gl_ScopeSubgroup, SIDE, CORE_DEPTH, gl_MatrixUseA>
@@ -25,7 +26,6 @@ uint blocks, record_parts[RECORD_TURNS];
 bool next_is_past;
 Trits next_trits[ROW_TURNS];
 uvec4 next_records[RECORD_TURNS];
-Floats slice_sums[DOWN][ACROSS];
 
 // Where a slice has no such block, the last one is read and scaled by zero.
 void fetch(uint slice, uint turn_of_slice)
@@ -43,15 +43,18 @@ void stage()
 {
     UNROLLED(turn, ROW_TURNS) if (turn * TEAM + member < ROWS) {
         uint row = split * ROWS + turn * TEAM + member;
-        UNROLLED(quad, 32) // each byte less one
-            weights[row * PITCH + quad] = (quad_codes(next_trits[turn], quad) + 0x7f7f7f7fu) ^ 0x80808080u;
+        UNROLLED(word, 8) {
+            uvec4 codes;
+            UNROLLED(k, 4) codes[k] = quad_codes(next_trits[turn], 4 * word + k);
+            STAGE(weights, row, word, (codes + 0x7f7f7f7fu) ^ 0x80808080u); // each byte less one
+        }
         UNROLLED(i, SCALES)
             row_scales[i * SPLITS * ROWS + row] = next_is_past ? 0 : quad_scale(next_trits[turn], 16 * i);
     }
     UNROLLED(turn, RECORD_TURNS) if (turn * TEAM + member < COLUMNS * RECORD) {
         uint item = turn * TEAM + member, column = split * COLUMNS + item / RECORD, part = item % RECORD;
-        if (part < 8) UNROLLED(i, 4)
-            activations[column * PITCH + 4 * part + i] = next_records[turn][i];
+        if (part < 8)
+            STAGE(activations, column, part, next_records[turn]);
         else UNROLLED(i, min(GROUPS, 2))
             column_scales[((part - 8) * 2 + i) * SPLITS * COLUMNS + column] =
                 uintBitsToFloat(next_records[turn][2 * i]);
@@ -63,7 +66,7 @@ void add_group(uint group)
     Integers sums[DOWN][ACROSS];
     UNROLLED(i, DOWN) UNROLLED(j, ACROSS) sums[i][j] = Integers(0);
     UNROLLED(step, STEPS) {
-        uint at = (group * GROUP + step * CORE_DEPTH) / 4;
+        uint at = (group * STEPS + step) * STEP_ITEMS;
         Activations b[ACROSS];
         UNROLLED(j, ACROSS)
             coopMatLoad(b[j], activations, staged_column(j) * PITCH + at, PITCH, BY_COLUMN);
@@ -95,11 +98,11 @@ void run_job()
         uint item = min(turn * TEAM + member, COLUMNS * RECORD - 1);
         record_parts[turn] = feed_column(item / RECORD) * RECORD + item % RECORD;
     }
-    UNROLLED(i, DOWN) UNROLLED(j, ACROSS) totals[i][j] = Floats(0);
+    CLEAR(totals);
     fetch(split, 0);
     [[dont_unroll]] for (uint first = 0; first < min(SLICES, blocks); first += SPLITS) {
         uint turns = DIVIDE_UP(blocks - first, SLICES);
-        UNROLLED(i, DOWN) UNROLLED(j, ACROSS) slice_sums[i][j] = Floats(0);
+        CLEAR(slice_sums);
         [[dont_unroll]] for (uint turn = 1; turn <= turns; turn++) {
             barrier();
             stage();
@@ -107,10 +110,7 @@ void run_job()
             fetch(first + split + (turn < turns ? 0 : SPLITS), turn < turns ? turn : 0);
             UNROLLED(group, GROUPS) add_group(group);
         }
-        UNROLLED(i, DOWN) UNROLLED(j, ACROSS) {
-            totals[i][j] += slice_sums[i][j];
-            gather_teams(i, j, slice_sums[i][j]);
-        }
+        gather_slices();
         if (SPLITS >= SLICES)
             break;
     }

@@ -1,7 +1,9 @@
 // Reads ternary tiles; interface.h has their layout.
+// The 16-bit items stay as they are loaded: widening one would wait for it, and undo the prefetch.
 struct Trits {
     uvec4 words[2];
-    uint scales[2]; // f16, for each half
+    float16_t last_bytes; // of PACKING_TRITS
+    float16_t scales[2];  // for each half
 };
 
 // `row` counts from the one that `tiles` starts with.
@@ -11,14 +13,15 @@ Trits load_trits(uint64_t tiles, uint row, uint block, uint blocks)
     uint tile = (row / TILE_ROWS * blocks + block) * (TILE_BYTES(PACKING, SCALES) / 16);
     Trits trits;
     trits.words[0] = load_uvec4(tiles, tile + lane);
-    if (PACKING == PACKING_TRITS)
-        trits.words[1] = uvec4(load_uvec2(tiles + 512, 2 * tile + lane),
-                               load_uint16_t(tiles + 768, 8 * tile + lane), 0);
-    else
+    if (PACKING == PACKING_TRITS) {
+        trits.words[1].xy = load_uvec2(tiles + 512, 2 * tile + lane);
+        trits.last_bytes = load_float16_t(tiles + 768, 8 * tile + lane);
+    } else {
         trits.words[1] = load_uvec4(tiles + 512, tile + lane);
+    }
     uint64_t scales = tiles + TILE_CODE_BYTES(PACKING);
-    trits.scales[0] = load_uint16_t(scales, 8 * tile + lane);
-    trits.scales[1] = SCALES == 2 ? load_uint16_t(scales + 64, 8 * tile + lane) : trits.scales[0];
+    trits.scales[0] = load_float16_t(scales, 8 * tile + lane);
+    trits.scales[1] = SCALES == 2 ? load_float16_t(scales + 64, 8 * tile + lane) : trits.scales[0];
     return trits;
 }
 
@@ -29,7 +32,7 @@ uint trit_word(Trits trits, uint index)
 
 float quad_scale(Trits trits, uint quad)
 {
-    return unpackHalf2x16(trits.scales[quad / 16]).x;
+    return float(trits.scales[quad / 16]);
 }
 
 // Neither half overflows, so the packed multiply will do; AMD's 32-bit one runs at quarter rate.
@@ -63,6 +66,6 @@ uint quad_codes(Trits trits, uint quad)
     }
     if (quad < 30)
         return digits(trit_word(trits, quad / 5), quad % 5);
-    uint last = trit_word(trits, 6), spread = (last | last << 8) & 0x00ff00ffu;
+    uint last = float16BitsToUint16(trits.last_bytes), spread = (last | last << 8) & 0x00ff00ffu;
     return digits(spread, quad % 2 * 2) | digits(spread, quad % 2 * 2 + 1) << 8;
 }

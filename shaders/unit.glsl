@@ -4,6 +4,7 @@ const uint UNIT_WORDS = DIVIDE_UP(UNIT_BYTES, 4);
 // A lane holds UNITS_HELD units, and a Unit is the number of one.
 #define Unit uint
 uint unit_words[UNITS_HELD][UNIT_WORDS];
+float16_t unit_ends[UNITS_HELD]; // two last bytes stay as loaded, as in trits.glsl
 
 // A format uses one of these at most.
 shared uint pair_codebook[CODEBOOK_WIDTH == 1 ? CODEBOOK_ENTRIES : 1];
@@ -42,26 +43,31 @@ void load_unit(Unit unit, uint64_t tiles, uint row, uint block, uint blocks)
     if ((UNIT_BYTES & 4) != 0)
         unit_words[unit][UNIT_BYTES / 8 * 2] = load_uint(tiles + (UNIT_BYTES & ~7) * TILE_ROWS, 4 * tile + lane);
     if ((UNIT_BYTES & 2) != 0)
-        unit_words[unit][UNIT_WORDS - 1] = load_uint16_t(tiles + (UNIT_BYTES & ~3) * TILE_ROWS, 8 * tile + lane);
+        unit_ends[unit] = load_float16_t(tiles + (UNIT_BYTES & ~3) * TILE_ROWS, 8 * tile + lane);
+}
+
+uint whole_word(Unit unit, uint index)
+{
+    return 4 * index + 2 == UNIT_BYTES ? float16BitsToUint16(unit_ends[unit]) : unit_words[unit][index];
 }
 
 uint byte_at(Unit unit, uint at)
 {
-    return unit_words[unit][at / 4] >> at % 4 * 8 & 0xff;
+    return whole_word(unit, at / 4) >> at % 4 * 8 & 0xff;
 }
 
 uint short_at(Unit unit, uint at)
 {
-    return unit_words[unit][at / 4] >> at % 4 * 8 & 0xffff;
+    return whole_word(unit, at / 4) >> at % 4 * 8 & 0xffff;
 }
 
 float half_at(Unit unit, uint at)
 {
-    return unpackHalf2x16(unit_words[unit][at / 4])[at / 2 % 2];
+    return unpackHalf2x16(whole_word(unit, at / 4))[at / 2 % 2];
 }
 
 uint word_at(Unit unit, uint at)
 {
-    uint low = unit_words[unit][at / 4] >> at % 4 * 8;
-    return at % 4 == 0 ? low : low | unit_words[unit][min(at / 4 + 1, UNIT_WORDS - 1)] << (32 - at % 4 * 8);
+    uint low = whole_word(unit, at / 4) >> at % 4 * 8;
+    return at % 4 == 0 ? low : low | whole_word(unit, min(at / 4 + 1, UNIT_WORDS - 1)) << (32 - at % 4 * 8);
 }

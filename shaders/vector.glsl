@@ -5,7 +5,9 @@
 // the slices are added in turn. SPLITS threads work on different slices at once, and DEPTH blocks
 // are loaded ahead. Only SLICES affects the result.
 //
-// The shader defines BLOCK_INPUTS, BLOCK_BYTES (of a tile), RECORD and load_block before it includes
+// A block may be cut into PARTS, which then count as blocks: all first parts, then all second ones.
+//
+// The shader defines BLOCK_INPUTS, BLOCK_BYTES (of a tile), PARTS, RECORD and load_block before it includes
 // this, and add_block after. Loaded blocks are held in DEPTH * OWN_ROWS numbered slots.
 const uint LANES = ROWS / OWN_ROWS, TEAMS = COLUMNS / OWN_COLUMNS;
 const uint KEPT = DIVIDE_UP(OWN_COLUMNS, SPLITS); // columns whose totals one thread keeps
@@ -27,12 +29,12 @@ uint64_t record_of(uint index, uint c)
 
 void sum_slice(uint slice, uint lane)
 {
-    uint blocks = DIVIDE_UP(args.inputs, BLOCK_INPUTS);
-    uint64_t tiles = job_tiles(blocks * BLOCK_BYTES);
+    uint whole_blocks = DIVIDE_UP(args.inputs, BLOCK_INPUTS), blocks = whole_blocks * PARTS;
+    uint64_t tiles = job_tiles(whole_blocks * BLOCK_BYTES);
     UNROLLED(c, OWN_COLUMNS) UNROLLED(r, OWN_ROWS) slice_sums[c][r] = 0;
     [[dont_unroll]] for (uint first = slice < SLICES ? slice : blocks; first < blocks; first += DEPTH * SLICES) {
         UNROLLED(d, DEPTH) UNROLLED(r, OWN_ROWS)
-            load_block(d * OWN_ROWS + r, tiles, tile_row(r * LANES + lane), min(first + d * SLICES, blocks - 1), blocks);
+            load_block(d * OWN_ROWS + r, tiles, tile_row(r * LANES + lane), min(first + d * SLICES, blocks - 1), whole_blocks);
         UNROLLED(d, DEPTH)
             add_block(d * OWN_ROWS, min(first + d * SLICES, blocks - 1), d > 0 && first + d * SLICES >= blocks);
     }

@@ -25,12 +25,26 @@ static struct tiling tiling_of(const struct method *method, const struct bank *b
     return method_choose(method, bank->topic, condition_of(bank, width)).tiling;
 }
 
+static uint32_t blocks_of(const struct bank *bank)
+{
+    return DIVIDE_UP(bank->inputs, bank_block_inputs(bank));
+}
+
+// blocks.comp cuts a unit into parts of 64 weights or more, where there are slices for them.
+static uint32_t parts_of(const struct bank *bank, uint32_t slices)
+{
+    uint32_t parts = 1;
+    while (bank->topic == TOPIC_BLOCKS && 128 * parts <= bank_block_inputs(bank) && blocks_of(bank) * parts < slices)
+        parts *= 2;
+    return parts;
+}
+
 // Short rows have fewer blocks than a rule may have splits. Their threads take more rows instead.
 static struct tiling fitted(const struct method *method, const struct bank *bank,
                             struct tiling tiling)
 {
-    uint32_t blocks = DIVIDE_UP(bank->inputs, bank_block_inputs(bank));
-    if (method->exact || tiling.splits <= blocks)
+    uint32_t blocks = blocks_of(bank) * (tiling.cores ? 1 : parts_of(bank, tiling.splits));
+    if (tiling.splits <= blocks)
         return tiling;
     union choice fewer = {.tiling = tiling};
     fewer.tiling.splits = blocks;
@@ -44,7 +58,7 @@ struct product_constants {
     PRODUCT_CONSTANTS(CONSTANT_MEMBER)
 };
 
-// The four shaders number their constants alike: the weights' five, the product's, then two more.
+// The four shaders number their constants alike: the weights' five, the product's, then up to three more.
 static struct gpu_variant tiled_variant(const struct method *method, const struct bank *bank,
                                         struct tiling tiling, struct product_constants product)
 {
@@ -57,16 +71,17 @@ static struct gpu_variant tiled_variant(const struct method *method, const struc
             } trits;
         };
         struct product_constants product;
-        uint32_t last[2];
+        uint32_t last[3];
     } all = {.unit = unit_constants_of(bank),
              .product = product,
-             .last = {tiling.depth, GREATER(tiling_exchanged(method, &tiling), 1)}};
+             .last = {tiling.depth, GREATER(tiling_exchanged(method, &tiling), 1), parts_of(bank, product.SLICES)}};
     if (ternary)
         all.trits = (__typeof__(all.trits)){method->packing, bank->scales, bank->group,
                                             method->arithmetic.product};
     if (tiling.cores) {
         all.last[0] = method->features.core_side;
         all.last[1] = method->features.core_depth;
+        all.last[2] = 1;
     }
     const struct gpu_shader *const shaders[2][2] = {{&blocks_shader, &blocks_cores_shader},
                                                     {&ternary_shader, &ternary_cores_shader}};

@@ -48,7 +48,7 @@ static void add_tiling(struct candidates *candidates, struct tiling tiling, uint
 static void add_even_slices(struct candidates *candidates)
 {
     uint32_t blocks = DIVIDE_UP(candidates->subject.inputs,
-                                candidates->subject.topic == TOPIC_BLOCKS ? 256 : TILE_INPUTS);
+                                candidates->subject.topic == TOPIC_BLOCKS ? 64 : TILE_INPUTS);
     for (uint32_t slices = 4; slices <= 34; slices++) {
         if (blocks % slices)
             continue;

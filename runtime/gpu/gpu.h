@@ -49,7 +49,7 @@ bool gpu_download(struct gpu *gpu, uint64_t address, uint64_t bytes, struct erro
 
 // ---- Pipelines ----
 
-enum { GPU_CONSTANTS_MAX = 16, GPU_ARGUMENT_BYTES = 128 };
+enum { GPU_CONSTANTS_MAX = 17, GPU_ARGUMENT_BYTES = 128 };
 
 struct gpu_shader {
     const char *name;

@@ -1,11 +1,14 @@
 // Records, submits and awaits lists of commands.
 #include "runtime/base/pulse.h"
+#include "runtime/base/clock.h"
 #include "runtime/gpu/state.h"
 
 #include <assert.h>
 
 // A submission is planned to take a fifth of a second; a software driver can take any time.
 enum { DEADLINE_MILLISECONDS = 7000, SOFTWARE_DEADLINE_MILLISECONDS = 3600000 };
+
+static const double POLL_SECONDS = 0.0005;
 
 static const VkPipelineStageFlags2 COMPUTE = VK_PIPELINE_STAGE_2_COMPUTE_SHADER_BIT,
                                    COPY = VK_PIPELINE_STAGE_2_COPY_BIT,
@@ -153,6 +156,15 @@ static VkResult await_fence(const struct gpu *gpu, const struct gpu_list *list)
     return result;
 }
 
+// Waking from sleep takes some 35 us. The lists after the first are mostly short, so they are
+// polled for a moment instead.
+static void poll_briefly(const struct gpu *gpu, const struct gpu_list *list)
+{
+    double end = clock_seconds() + POLL_SECONDS;
+    while (vkGetFenceStatus(gpu->device, list->fence) == VK_NOT_READY && clock_seconds() < end) {
+    }
+}
+
 bool gpu_wait(struct gpu *gpu, struct error *error)
 {
     const char *job = "finish the work";
@@ -161,6 +173,8 @@ bool gpu_wait(struct gpu *gpu, struct error *error)
     for (uint32_t i = 0; i < gpu->flying_count; i++) {
         struct gpu_list *list = gpu->flying[i];
         const volatile struct gpu_witness *witness = &gpu->witnesses[list - gpu->lists];
+        if (i > 0 && !gpu->features.software)
+            poll_briefly(gpu, list);
         VkResult result = await_fence(gpu, list);
         if (result == VK_SUCCESS)
             result = vkResetFences(gpu->device, 1, &list->fence);
