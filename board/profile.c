@@ -99,8 +99,10 @@ static bool parse_fields(void *result, const struct field *fields, const char *t
     for (; fields[count].name; count++)
         values[count] = fields[count].usual;
     char line[INI_MAX_LINE], *rest;
-    snprintf(line, sizeof line, "%s", strcasecmp(text, "any") ? text : "");
+    snprintf(line, sizeof line, "%.*s", (int)strcspn(text, "#"), text); // inih knows only ';' here
     for (char *name = strtok_r(line, " \t,", &rest); name; name = strtok_r(NULL, " \t,", &rest)) {
+        if (strcasecmp(name, "any") == 0)
+            continue;
         uint32_t i = 0;
         while (i < count && strcasecmp(fields[i].name, name) != 0)
             i++;

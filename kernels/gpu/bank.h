@@ -34,9 +34,11 @@ struct banks {
 // An op's projections, in the order of their banks' feeds.
 enum side { SIDE_IN, SIDE_GATE_UP, SIDE_OUT, SIDE_DOWN, SIDE_COUNT };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `bank` is declared
 #define FOR_EACH_BANK(bank, banks)                                                                 \
     for (__typeof__(&(banks)->all[0]) bank = (banks)->all; (bank) < (banks)->all + (banks)->count; \
          (bank)++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 void banks_of(struct banks sides[SIDE_COUNT], const struct op *op);
 

@@ -67,10 +67,13 @@ static struct demand demand_of(struct runner *runner, const struct inheritance *
     return demand;
 }
 
-static void log_check(void *context, struct selftest_line line)
+// Watch logs a failure itself, from the error.
+static void log_check(void *error, struct selftest_line line)
 {
-    (void)context;
-    log_line(SELFTEST_LINE, verdict_name(line.verdict), line.check, line.text);
+    if (line.verdict == VERDICT_FAIL)
+        error_prefix(error, "FAIL %s", line.check);
+    else
+        log_line(SELFTEST_LINE, verdict_name(line.verdict), line.check, line.text);
 }
 
 // Streams wait for a later engine, so it takes only the known-answer run.
@@ -106,8 +109,12 @@ static bool be_engine(const struct inheritance *inheritance, enum rung rung, int
     bool is_gpu = executor->methods->probe != NULL;
     report.device = (struct device_facts){is_gpu, executor->pci_vendor, executor->pci_device};
     link_report(link, &report);
-    struct selftest test = {&runner, &demand, .show_plan = !inheritance->served || rung == RUNG_CPU,
-                            .print = log_check, .proof = inheritance->proofs[is_gpu]};
+    struct selftest test = {&runner,
+                            &demand,
+                            .show_plan = !inheritance->served || rung == RUNG_CPU,
+                            .print = log_check,
+                            .context = error,
+                            .proof = inheritance->proofs[is_gpu]};
     if (!load_engine(&test, !inheritance->served, error)) {
         *bad_file = test.bad_file;
         return false;

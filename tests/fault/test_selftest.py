@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import struct
 import subprocess
 
@@ -83,12 +82,12 @@ def test_what_cannot_be_opened_fails(machine):
 
 
 def test_a_pinned_hash_is_the_files_xxh128(machine):
-    model = shutil.copy(TINY, machine.folder)
-    pin = ("--model-hash", xxhash.xxh128_hexdigest(TINY.read_bytes()).upper())
+    model, content = machine.folder / "model.gguf", bytearray(TINY.read_bytes())
+    model.write_bytes(content)
+    pin = ("--model-hash", xxhash.xxh128_hexdigest(content).upper())
     assert "as pinned" in selftest(machine, model, *pin, device="cpu")[1]["hash"]
-    with open(model, "r+b") as file:
-        file.seek(-1000, os.SEEK_END)
-        file.write(bytes([TINY.read_bytes()[-1000] ^ 1]))
+    content[-1000] ^= 1
+    model.write_bytes(content)
     status, lines = selftest(machine, model, *pin, device="cpu")
     assert status == 1
     assert lines["hash"].startswith("FAIL")

@@ -204,14 +204,6 @@ static void matrix_cores_change_no_byte(void **state)
 
 // ---- Formats and rotations ----
 
-static bool next_format(enum format_id *id)
-{
-    do
-        *id = (enum format_id)(*id + 1);
-    while (*id < 256 && !format_find(*id));
-    return *id < 256;
-}
-
 // Floats get more rows than the kernel for routers and gates takes.
 static void check_format(enum format_id id, const char *tiling, uint32_t width)
 {
@@ -228,10 +220,8 @@ static void check_format(enum format_id id, const char *tiling, uint32_t width)
 static void every_format_multiplies(void **state)
 {
     (void)state;
-    enum format_id id = FORMAT_F32;
-    do
-        check_format(id, "rows 16, columns 2, splits 2", 3);
-    while (next_format(&id));
+    for (size_t i = 0; format_at(i); i++)
+        check_format(format_at(i)->id, "rows 16, columns 2, splits 2", 3);
 }
 
 static void block_formats_take_any_tiling(void **state)
@@ -251,11 +241,9 @@ static void every_block_format_multiplies_on_matrix_cores(void **state)
     snprintf(tiling, sizeof tiling,
              "rows %u, columns %u, own_rows %u, own_columns %u, splits 2, cores yes", 2 * side,
              side, side, side);
-    enum format_id id = FORMAT_F32;
-    do
-        if (trial_all ? !format_find(id)->trits_per_scale : id == FORMAT_Q4_K)
-            check_format(id, tiling, 19);
-    while (next_format(&id));
+    for (size_t i = 0; format_at(i); i++)
+        if (trial_all ? !format_at(i)->trits_per_scale : format_at(i)->id == FORMAT_Q4_K)
+            check_format(format_at(i)->id, tiling, 19);
 }
 
 static void check_embedding(enum format_id id, uint32_t block, const char *product)
@@ -275,10 +263,8 @@ static void check_embedding(enum format_id id, uint32_t block, const char *produ
 static void every_format_and_packing_embeds(void **state)
 {
     (void)state;
-    enum format_id id = FORMAT_F32;
-    do
-        check_embedding(id, 0, "dot");
-    while (next_format(&id));
+    for (size_t i = 0; format_at(i); i += trial_all ? 1 : 4)
+        check_embedding(format_at(i)->id, 0, "dot");
     for (size_t i = 1; i < COUNT_OF(PRODUCTS); i += 2) {
         check_embedding(FORMAT_PQ2_0, 256, PRODUCTS[i]);
         check_embedding(FORMAT_Q2_0, 0, PRODUCTS[i]);

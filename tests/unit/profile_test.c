@@ -66,8 +66,9 @@ static uint32_t rows_for(uint32_t product, uint32_t outputs, uint32_t width)
 static void the_first_rule_that_covers_a_case_wins(void **state)
 {
     (void)state;
-    assert_true(parse_before("[Ternary]\r\nproduct SAD = rows 1 ; a comment\r\n"
-                             "outputs 100, width 8 = Rows 2\r\nwidth 8 = rows 3\r\nANY = rows 4"));
+    assert_true(parse_before(
+        "[Ternary]\r\nproduct SAD = rows 1 ; a comment\r\n"
+        "outputs 100, width 8 = Rows 2 # another\r\nwidth 8 = rows 3\r\nANY = rows 4"));
     assert_int_equal(rows_for(PROFILE_SAD, 100, 8), 1);
     assert_int_equal(rows_for(PROFILE_DOT, 100, 8), 2);
     assert_int_equal(rows_for(PROFILE_DOT, 101, 8), 3);
