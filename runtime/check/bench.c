@@ -9,6 +9,8 @@
 enum { WARM_DECODE_TOKENS = 8 };
 
 // The streams of one cell, each in the slot of its own number.
+static const double WARM_SECONDS = 1;
+
 struct streams {
     struct runner *runner;
     struct batch batch;
@@ -157,7 +159,13 @@ bool bench_measure(struct runner *runner, const struct bench_cell *cell, uint32_
     };
     double seconds[BENCH_REPEATS_MAX] = {0};
     struct bench_cell warm_up = warm_up_for(*cell, runner->plan.capacity.rows);
-    bool done = time_cell(&streams, &warm_up, seconds, error);
+    // A GPU that has waited for its weights and shaders takes a while to raise its clock.
+    double warm_at = clock_seconds() + (runner->budget.gpu && !runner->warm ? WARM_SECONDS : 0);
+    runner->warm = true;
+    bool done;
+    do
+        done = time_cell(&streams, &warm_up, seconds, error);
+    while (done && clock_seconds() < warm_at);
     for (uint32_t repeat = 0; done && repeat < repeats; repeat++)
         done = time_cell(&streams, cell, &seconds[repeat], error);
     arena_free(&arena);

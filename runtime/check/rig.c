@@ -15,6 +15,7 @@ enum {
     REPEATS_MAX = 96,
 };
 
+static const double WARM_SECONDS_MAX = 0.5;
 static const double RACE_SECONDS = 0.002; // of one entry in one round, against a submission's cost
 
 // Quantised activations move logits by a few percent, and a faulty kernel by about their size.
@@ -86,7 +87,8 @@ bool rig_open(struct rig *rig, struct executor *executor, const struct op_list *
         if (!rig->lists[i])
             return false;
     }
-    return run_reference(rig, error);
+    rig->gauge = gpu_list_create(own->gpu, error);
+    return rig->gauge && run_reference(rig, error);
 }
 
 void rig_close(struct rig *rig)
@@ -98,6 +100,7 @@ bool rig_load(struct rig *rig, struct error *error)
 {
     struct gpu_executor *own = rig->executor;
     gpu_free_all(own->gpu);
+    rig->gauge_seconds = 0;
     return layout_place(&own->layout, &own->arena, own->gpu, &own->method, &rig->ops, &CAPACITY,
                         error) &&
            layout_upload(&own->layout, own->gpu, rig->pool, &own->method, error);
@@ -316,6 +319,39 @@ static bool time_entries(struct rig *rig, struct race *race, uint32_t count, uin
     return true;
 }
 
+static bool record_gauge(struct rig *rig, struct error *error)
+{
+    for (int recording = 0; recording < 2; recording++) {
+        struct launcher launcher = launcher_for(rig, recording ? rig->gauge : NULL, 8);
+        for (int i = 0; i < 32; i++) {
+            launch_products(&launcher, &launcher.layout->placed[1], SIDE_IN);
+            launch_barrier(&launcher);
+        }
+        if (!gpu_compile(launcher.gpu, rig->pool, error))
+            return false;
+    }
+    return gpu_list_end(rig->gauge, error);
+}
+
+// A GPU lowers its clock while it waits for the compiler, and is slow to raise it again.
+static bool warm_up(struct rig *rig, struct error *error)
+{
+    bool first = rig->gauge_seconds == 0;
+    if (rig->executor->method.features.software)
+        return true;
+    if (first && !record_gauge(rig, error))
+        return false;
+    double best = INFINITY, end = clock_seconds() + WARM_SECONDS_MAX;
+    for (double start; (start = clock_seconds()) < end && best > 1.1 * rig->gauge_seconds;) {
+        if (!run_list(rig, rig->gauge, error))
+            return false;
+        best = fmin(best, clock_seconds() - start);
+    }
+    // A hot GPU never gets back to its best, so the mark follows it.
+    rig->gauge_seconds = first || best > 1.1 * rig->gauge_seconds ? best : fmin(best, rig->gauge_seconds);
+    return true;
+}
+
 bool rig_race(struct rig *rig, struct race *race, struct error *error)
 {
     // A whole step is timed by whole rounds of its layers: eight ops hold every kind.
@@ -331,7 +367,7 @@ bool rig_race(struct rig *rig, struct race *race, struct error *error)
     if (!gpu_compile(rig->executor->gpu, rig->pool, error) || !show_scene(rig, &scene, error))
         return false;
     double started = clock_seconds();
-    if (!time_entries(rig, race, 1, least, error))
+    if (!warm_up(rig, error) || !time_entries(rig, race, 1, least, error))
         return false;
     double wanted = fmin(2 * RACE_SECONDS / race->seconds[0], REPEATS_MAX);
     bool timed = time_entries(rig, race, race->count, ROUND_UP((uint32_t)wanted + 1, least), error);

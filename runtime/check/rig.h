@@ -13,6 +13,8 @@ struct rig {
     struct pool *pool;
     struct op_list ops;
     struct gpu_list *lists[RIG_ENTRIES_MAX];
+    struct gpu_list *gauge; // fixed work, whose time shows the GPU's clock
+    double gauge_seconds;   // its best so far; 0 before it is recorded
     uint32_t tokens[STEP_ROWS_MAX];
     float *expected; // the f32 reference's logits at the first RIG_JUDGED positions
     struct anchor {  // the logits that a step of one row gives

@@ -13,6 +13,7 @@ struct runner {
     struct error no_gpu; // why `auto` took the CPU; else empty
     struct budget budget;
     struct plan plan;
+    bool warm; // a benchmark has run
     struct care care;
 };
 
