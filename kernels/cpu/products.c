@@ -2,6 +2,7 @@
 #include "kernels/cpu/cpu.h"
 
 #include "kernels/cpu/lanes.h"
+#include "kernels/host/vectors.h"
 
 #include <string.h>
 
@@ -26,7 +27,7 @@ struct job {
     uint32_t width;
     uint32_t group, span; // inputs that share an activation scale, and both scales; 0 if dense
     bool levels;          // the weights are dense, and unpack into levels
-    uint32_t terms;       // roundings that add up to each input, where they do
+    uint32_t terms;       // roundings that add up to each input
     const float *inputs;
     float *results;
     size_t result_stride, panel_values;
@@ -40,7 +41,7 @@ static size_t column_bytes(uint32_t width, uint32_t span)
 // A tile's decoded weights, and then its sums.
 static size_t panel_values(const struct host *host)
 {
-    return (size_t)TILE_ROWS_MAX * (DENSE_CHUNK + host->capacity.rows);
+    return (size_t)TILE_ROWS_MAX * (DENSE_CHUNK + HEAD_TERMS * host->capacity.rows);
 }
 
 void cpu_lay_out_products(struct host *host, struct cpu *cpu)
@@ -250,26 +251,24 @@ static void unpack_rows(struct level_run *runs, const struct format *format,
     }
 }
 
+// To the loop, each term is a column.
 static void multiply_levels(const struct job *job, const struct tile *tile,
                             const struct chunk *chunk)
 {
-    uint32_t pass_columns = job->loops->pass_columns;
+    uint32_t pass_columns = job->loops->pass_columns, columns = tile->columns * job->terms;
     struct level_pass pass = {.runs = DIVIDE_UP(chunk->count, LEVEL_RUN),
-                              .input_stride = job->terms * DIVIDE_UP(job->width, LEVEL_RUN)};
+                              .input_stride = DIVIDE_UP(job->width, LEVEL_RUN)};
     // Rows that no later pass needs all take one place, which stays in the nearest cache.
-    size_t row_stride = tile->columns > pass_columns ? pass.runs : 0;
-    for (uint32_t first = 0; first < tile->columns; first += pass_columns) {
+    size_t row_stride = columns > pass_columns ? pass.runs : 0;
+    for (uint32_t first = 0; first < columns; first += pass_columns) {
+        pass.inputs = column_runs(job, tile->first_column, first) + chunk->at / LEVEL_RUN;
         for (size_t row = 0; row < tile->rows; row += DENSE_ROWS) {
             struct level_run *weights = (struct level_run *)chunk->panel + row * row_stride;
             if (first == 0)
                 unpack_rows(weights, tile->matrix->format, chunk, row);
             pass.weights = weights;
             pass.sums = &chunk->sums[first][row];
-            for (uint32_t term = 0; term < job->terms; term++) {
-                pass.inputs =
-                    column_runs(job, tile->first_column + first, term) + chunk->at / LEVEL_RUN;
-                job->loops->levels(&pass, LESSER(pass_columns, tile->columns - first));
-            }
+            job->loops->levels(&pass, LESSER(pass_columns, columns - first));
         }
     }
 }
@@ -277,17 +276,22 @@ static void multiply_levels(const struct job *job, const struct tile *tile,
 static void multiply_dense_tile(const struct job *job, const struct tile *tile, float *panel)
 {
     const struct format *format = tile->matrix->format;
+    size_t terms = job->terms;
     struct chunk chunk = {tile->bytes, .panel = panel,
                           .sums = (void *)(panel + (size_t)TILE_ROWS_MAX * DENSE_CHUNK)};
-    memset(chunk.sums, 0, tile->columns * sizeof *chunk.sums);
+    memset(chunk.sums, 0, terms * tile->columns * sizeof *chunk.sums);
     for (; chunk.at < job->width; chunk.at += DENSE_CHUNK) {
         chunk.count = LESSER(DENSE_CHUNK, job->width - chunk.at);
         chunk.row_bytes = chunk.count / format->block_values * format->block_bytes;
         (job->levels ? multiply_levels : multiply_floats)(job, tile, &chunk);
         chunk.bytes += (size_t)job->loops->tile_rows * chunk.row_bytes;
     }
-    copy_rows(tile->results, job->result_stride, (float *)chunk.sums, TILE_ROWS_MAX, tile->rows,
-              tile->columns);
+    for (size_t first = 0; first < terms * tile->columns; first += terms)
+        for (size_t term = 1; term < terms; term++)
+            vector_add(chunk.sums[first], chunk.sums[first], chunk.sums[first + term],
+                       TILE_ROWS_MAX);
+    copy_rows(tile->results, job->result_stride, (float *)chunk.sums, terms * TILE_ROWS_MAX,
+              tile->rows, tile->columns);
 }
 
 static struct tile find_tile(const struct job *job, size_t index)
@@ -353,7 +357,6 @@ void cpu_multiply(struct host *host, const struct product *product)
             .parts = &projection->parts[part],
             .tiled = &cpu->matrices[product->number][part],
             .product = product,
-            .terms = host->op->kind == OP_HEAD ? HEAD_TERMS : 1,
             .width = projection->inputs,
             .group = rotated && projection->rotation.block >= TRIT_BLOCK ? TRIT_BLOCK : PLAIN_GROUP,
             .inputs = rotated ? product->rotated : product->plain,
@@ -363,6 +366,7 @@ void cpu_multiply(struct host *host, const struct product *product)
         };
         job.span = LESSER(job.group, job.tiled->trits_per_scale);
         job.levels = has_levels(job.parts);
+        job.terms = job.levels && host->op->kind == OP_HEAD ? HEAD_TERMS : 1;
         for (uint32_t i = 0; part < projection->part_count && joins(&job, i); i++, part++) {
             job.tile_count += job.tiled[i].tile_count;
             results += job.parts[i].matrix.outputs;
