@@ -1,11 +1,11 @@
-// The floating-point and ternary formats, and the list of all.
+// The ternary formats, those that widen to f32 in an instruction or two, and the list of all.
 #include "kernels/format_blocks.h"
 
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { ZERO_CODES = 0x55 };
+enum { Q8_VALUES = 32, Q8_BYTES = 34, ZERO_CODES = 0x55 };
 
 // The CPU decodes as it multiplies, so these must be quick. `count` is in values, a multiple of 8.
 
@@ -25,6 +25,18 @@ static void decode_bf16(float *values, const uint8_t *blocks, size_t count)
     for (size_t i = 0; i < count; i += 8) {
         __m256i wide = _mm256_cvtepu16_epi32(load_16_bytes(blocks + 2 * i));
         _mm256_storeu_ps(values + i, _mm256_castsi256_ps(_mm256_slli_epi32(wide, 16)));
+    }
+}
+
+static void decode_q8_0(float *values, const uint8_t *blocks, size_t count)
+{
+    for (; count; count -= Q8_VALUES, blocks += Q8_BYTES, values += Q8_VALUES) {
+        __m256 scale = _mm256_cvtph_ps(_mm_set1_epi16((short)load_u16(blocks)));
+#pragma GCC unroll 4
+        for (size_t i = 0; i < Q8_VALUES; i += 8) {
+            __m256i levels = _mm256_cvtepi8_epi32(load_8_bytes(blocks + 2 + i));
+            _mm256_storeu_ps(values + i, _mm256_cvtepi32_ps(levels) * scale);
+        }
     }
 }
 
@@ -171,6 +183,7 @@ static const struct format formats[] = {
     {FORMAT_F32, "F32", 1, 4, .decode = decode_f32},
     {FORMAT_F16, "F16", 1, 2, .decode = decode_f16},
     {FORMAT_BF16, "BF16", 1, 2, .decode = decode_bf16},
+    {FORMAT_Q8_0, "Q8_0", Q8_VALUES, Q8_BYTES, .decode = decode_q8_0},
     {FORMAT_TQ1_0, "TQ1_0", 256, 54, 128, .read_trits = read_tq1_0},
     {FORMAT_TQ2_0, "TQ2_0", 256, 66, 128, .read_trits = read_tq2_0},
     {FORMAT_Q1_0, "Q1_0", 128, 18, 128, .read_trits = read_q1_0},

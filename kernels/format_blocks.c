@@ -129,11 +129,6 @@ INLINE void read_q5_1(struct level_run *run, size_t part, const uint8_t *block)
     set_part(run, part, five_bits(block + 4), load_half(block), load_half(block + 2));
 }
 
-INLINE void read_q8_0(struct level_run *run, size_t part, const uint8_t *block)
-{
-    set_part(run, part, load_32(block + 2), load_half(block), 0);
-}
-
 INLINE void read_iq4_nl(struct level_run *run, size_t part, const uint8_t *block)
 {
     set_part(run, part, look_up(&iq4_nl_codebook, nibbles(block + 2)), load_half(block), 0);
@@ -360,7 +355,6 @@ static void widen_run(float *values, const struct level_run *run, size_t count)
     ROW(Q4_1, read_q4_1, 32, 20, NULL)                                                             \
     ROW(Q5_0, read_q5_0, 32, 22, NULL)                                                             \
     ROW(Q5_1, read_q5_1, 32, 24, NULL)                                                             \
-    ROW(Q8_0, read_q8_0, 32, 34, NULL)                                                             \
     ROW(Q2_K, read_q2_k, 256, 84, NULL)                                                            \
     ROW(Q3_K, read_q3_k, 256, 110, NULL)                                                           \
     ROW(Q4_K, read_q4_k, 256, 144, NULL)                                                           \

@@ -25,10 +25,20 @@ INLINE floats load_halves(const uint16_t *halves)
     return _mm256_cvtph_ps(_mm_loadu_si128((const void *)halves));
 }
 
+INLINE floats spread_half(uint16_t half)
+{
+    return _mm256_cvtph_ps(_mm_set1_epi16((short)half));
+}
+
 INLINE floats load_upper_halves(const uint16_t *halves)
 {
     return (floats)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)halves)),
                                      16);
+}
+
+INLINE floats load_bytes(const uint8_t *bytes)
+{
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)bytes)));
 }
 
 INLINE integers unpack_codes(integers packed, int plane)

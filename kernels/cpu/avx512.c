@@ -38,10 +38,20 @@ INLINE floats load_halves(const uint16_t *halves)
     return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)halves));
 }
 
+INLINE floats spread_half(uint16_t half)
+{
+    return _mm512_cvtph_ps(_mm256_set1_epi16((short)half));
+}
+
 INLINE floats load_upper_halves(const uint16_t *halves)
 {
     return (floats)_mm512_slli_epi32(
         _mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)halves)), 16);
+}
+
+INLINE floats load_bytes(const uint8_t *bytes)
+{
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)bytes)));
 }
 
 INLINE integers unpack_codes(integers packed, int plane)

@@ -38,7 +38,7 @@ struct trit_pass {
 
 // sums[column][row] += weights[row] . inputs[column], for DENSE_ROWS rows that lie end to end.
 struct dense_pass {
-    enum format_id format; // F32, or F16 or BF16 in whole steps
+    enum format_id format; // F32, or F16, BF16 or Q8_0 in whole steps
     const uint8_t *weights;
     const float *inputs;
     uint32_t count, row_bytes, input_stride;

@@ -83,6 +83,8 @@ INLINE floats widen(const uint8_t *step, size_t at, const enum format_id format)
         return load_halves(halves + at);
     case FORMAT_BF16:
         return load_upper_halves(halves + at);
+    case FORMAT_Q8_0:
+        return load_bytes(step + 2 + at) * spread_half(halves[0]);
     default:
         return load((const float *)step + at);
     }
@@ -130,7 +132,7 @@ INLINE void dense_loop(const struct dense_pass *pass, const enum format_id forma
         if (LANES > 8 && at < pass->count)
             add_dense(totals, pass, step, pass->inputs, at, true, format, columns);
     } else {
-        const size_t step_bytes = DENSE_STEP * sizeof(uint16_t);
+        size_t step_bytes = format == FORMAT_Q8_0 ? 2 + DENSE_STEP : 2 * DENSE_STEP;
         const uint8_t *ahead = step + (size_t)DENSE_ROWS * pass->row_bytes + AHEAD_BYTES;
         for (size_t first = 0; first < pass->count; first += DENSE_STEP, step += step_bytes) {
             UNROLLED (line, DIVIDE_UP(DENSE_ROWS * step_bytes, LINE))
@@ -240,6 +242,8 @@ TARGET static void dense(const struct dense_pass *pass, uint32_t columns)
         FOR_COLUMNS(DENSE_COLUMNS, dense_loop, pass, FORMAT_F16);
     else if (pass->format == FORMAT_BF16)
         FOR_COLUMNS(DENSE_COLUMNS, dense_loop, pass, FORMAT_BF16);
+    else if (pass->format == FORMAT_Q8_0)
+        FOR_COLUMNS(DENSE_COLUMNS, dense_loop, pass, FORMAT_Q8_0);
     else
         FOR_COLUMNS(DENSE_COLUMNS, dense_loop, pass, FORMAT_F32);
 }

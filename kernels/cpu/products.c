@@ -215,8 +215,10 @@ static void multiply_floats(const struct job *job, const struct tile *tile,
 {
     const struct cpu_loops *loops = job->loops;
     const struct format *format = tile->matrix->format;
-    bool in_place =
-        tile->columns <= IN_PLACE_PASSES * loops->dense_columns && job->width % DENSE_STEP == 0;
+    bool widens = format->id == FORMAT_F32 || format->id == FORMAT_F16 ||
+                  format->id == FORMAT_BF16 || format->id == FORMAT_Q8_0;
+    bool in_place = widens && tile->columns <= IN_PLACE_PASSES * loops->dense_columns &&
+                    job->width % DENSE_STEP == 0;
     struct dense_pass pass = {.format = in_place ? format->id : FORMAT_F32,
                               .count = chunk->count,
                               .row_bytes =
