@@ -10,7 +10,6 @@ const uint UNITS_HELD = DEPTH * OWN_ROWS;
 
 const uint BLOCK_INPUTS = UNIT_INPUTS, BLOCK_BYTES = TILE_ROWS * UNIT_BYTES;
 const uint RECORD = RECORD_BYTES(PRODUCT_F16, 0);
-const uint CHUNKS = UNIT_INPUTS / 32;
 
 // A thread that takes a part of a unit loads it only once it has branched to that part's code.
 uint64_t held_tiles;
@@ -53,24 +52,20 @@ void add_chunk(uint first_slot, uint unit, uint chunk, bool past)
     }
 }
 
-void add_part(uint first_slot, uint unit, uint part, bool past)
+void add_run(uint first_slot, uint unit, uint run, bool past)
 {
     if (PARTS > 1)
         UNROLLED(r, OWN_ROWS) load_unit(first_slot + r, held_tiles, held_rows[first_slot + r], unit, held_units);
-#define ADD_CHUNK(i) if (i < CHUNKS / PARTS) add_chunk(first_slot, unit, part * (CHUNKS / PARTS) + i, past)
-    EACH_OF_EIGHT(ADD_CHUNK);
+    UNROLLED(i, 2) add_chunk(first_slot, unit, 2 * run + i, past);
 }
 
-// Small matrices have too few units to keep a GPU busy, and a unit is long to decode.
+// Small matrices have too few units to keep a GPU busy. There each run of a unit is a part.
 void add_block(uint first_slot, uint block, bool past)
 {
     uint part = 0;
     UNROLLED(i, PARTS - 1) part += uint(block >= (i + 1) * held_units);
-#define ADD_PART(i) if (i < PARTS && part == i) add_part(first_slot, block - part * held_units, i, past)
-    ADD_PART(0);
-    ADD_PART(1);
-    ADD_PART(2);
-    ADD_PART(3);
+#define ADD_RUN(i) if (i < UNIT_INPUTS / 64 && (PARTS == 1 || part == i)) add_run(first_slot, block - part * held_units, i, past)
+    EACH_OF_FOUR(ADD_RUN);
 }
 
 void main()

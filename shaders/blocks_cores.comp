@@ -75,7 +75,7 @@ void run_job()
     fetch_activations(split, 0);
     [[dont_unroll]] for (uint first = 0; first < blocks; first += SPLITS) {
 #define ADD_CHUNK(i) if (i < CHUNKS) add_chunk(first + split, i)
-        EACH_OF_EIGHT(ADD_CHUNK);
+        EACH_OF_FOUR(ADD_CHUNK);
     }
     CLEAR(totals);
     gather_slices();

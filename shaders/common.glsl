@@ -23,8 +23,8 @@ const float LOG2_E = 1.44269504089;
 #define DIVIDE_UP(count, unit) (((count) + (unit) - 1) / (unit))
 #define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
 
-// Calls f(0) to f(7), for loops too long for NVIDIA's compiler to unroll, whatever it is asked.
-#define EACH_OF_EIGHT(f) f(0); f(1); f(2); f(3); f(4); f(5); f(6); f(7)
+// Calls f(0) to f(3), for loops too long for NVIDIA's compiler to unroll, whatever it is asked.
+#define EACH_OF_FOUR(f) f(0); f(1); f(2); f(3)
 
 // load_T(base, i) reads item i of memory that this dispatch does not write. A 64-bit base with a
 // 32-bit offset is one instruction on AMD, and a scalar one where both are uniform.

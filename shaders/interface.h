@@ -154,16 +154,16 @@ struct route_arguments {
 #define BLOCKS_CORES_CONSTANTS(X) UNIT_CONSTANTS(X) CORES_CONSTANTS(X)
 #define DENSE_CONSTANTS(X) \
     X(2, FORMAT, 0) X(3, INPUTS, 8) X(4, ROWS, 1) X(5, COLUMNS, 1) X(6, BIASED, 0) X(7, ROUTED, 0) \
-    X(8, ACTIVATION, 0)
+    X(8, ACTIVATION, 0) X(9, NORMED, 0)
 
 struct product_arguments {
     uint64_t live; // the count of columns in use, or of items where ROUTED
-    uint64_t weights, codebook, biases, feed, results, items, sources;
+    uint64_t weights, codebook, biases, feed, norm, results, items, sources;
     uint32_t inputs, outputs;
     uint32_t feed_columns; // the last workgroup may read past them
     uint32_t columns, result_stride, accumulate;
     uint32_t passes, item_room, first_expert, experts;
-    float limit;
+    float limit, epsilon;
 };
 
 // ---- store.comp, attend.comp ----

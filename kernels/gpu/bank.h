@@ -21,6 +21,7 @@ struct bank {
     // On the device.
     uint64_t weights, biases, codebook, signs;
     uint32_t feed;   // its number
+    bool norms;      // it reads the residual stream, and needs no feed
     bool makes_feed; // else an earlier bank has the same one made, or a paired one writes it
 };
 

@@ -73,17 +73,35 @@ void launch_route(const struct launcher *launcher, const struct placed_op *op)
            ((struct gpu_grid){1, 1, 1}), arguments);
 }
 
-// The shared expert's stages run beside the routed ones'.
+// Each of the shared expert's stages runs beside one of the routed ones'.
 static void launch_experts(const struct launcher *launcher, const struct placed_op *op)
 {
-    launch_route(launcher, op);
-    launch_feeds(launcher, op, SIDE_OUT);
+    const struct banks *in = &op->sides[SIDE_IN];
+    uint32_t first_logit = op->op->out.part_count ? 2 * op->op->out.inputs : 0;
+    launch_feeds(launcher, op, SIDE_IN);
+    launch_feeds(launcher, op, SIDE_GATE_UP);
+    FOR_EACH_BANK (bank, in)
+        if (bank->norms)
+            launch_bank(launcher, op, SIDE_IN, bank);
     launch_barrier(launcher);
+
+    bool router_is_late = false;
+    FOR_EACH_BANK (bank, in) {
+        if (!bank->norms)
+            launch_bank(launcher, op, SIDE_IN, bank);
+        router_is_late |= !bank->norms && bank->first_output + bank->outputs > first_logit;
+    }
+    if (router_is_late)
+        launch_barrier(launcher);
+    launch_route(launcher, op);
+    launch_barrier(launcher);
+
     launch_products(launcher, op, SIDE_GATE_UP);
-    launch_products(launcher, op, SIDE_OUT);
+    launch_feeds(launcher, op, SIDE_OUT);
     launch_barrier(launcher);
     if (launch_feeds(launcher, op, SIDE_DOWN))
         launch_barrier(launcher);
+    launch_products(launcher, op, SIDE_OUT);
     launch_products(launcher, op, SIDE_DOWN);
 }
 
@@ -91,16 +109,11 @@ static void launch_layer(const struct launcher *launcher, const struct placed_op
 {
     enum op_kind kind = op->op->kind;
     launch_feeds(launcher, op, SIDE_IN);
-    launch_feeds(launcher, op, SIDE_GATE_UP);
     launch_barrier(launcher);
     launch_products(launcher, op, SIDE_IN);
     if (kind == OP_HEAD)
         return;
     launch_barrier(launcher);
-    if (kind == OP_EXPERTS) {
-        launch_experts(launcher, op);
-        return;
-    }
     if (kind != OP_FEED_FORWARD) {
         (kind == OP_ATTENTION ? launch_attention : launch_delta_net)(launcher, op);
         launch_barrier(launcher);
@@ -112,7 +125,9 @@ static void launch_layer(const struct launcher *launcher, const struct placed_op
 
 void launch_op(const struct launcher *launcher, const struct placed_op *op)
 {
-    if (op->op->kind != OP_EMBED)
+    if (op->op->kind == OP_EXPERTS)
+        launch_experts(launcher, op);
+    else if (op->op->kind != OP_EMBED)
         launch_layer(launcher, op);
     else
         FOR_EACH_BANK (table, &op->sides[SIDE_IN])

@@ -43,6 +43,9 @@ static inline void launch_barrier(const struct launcher *launcher)
         gpu_barrier(launcher->list);
 }
 
+void launch_bank(const struct launcher *launcher, const struct placed_op *op, enum side side,
+                 const struct bank *bank);
+
 // The address of the count of columns that the op's unrouted products have.
 static inline uint64_t launch_live_rows(const struct launcher *launcher, const struct placed_op *op)
 {

@@ -30,13 +30,11 @@ static uint32_t blocks_of(const struct bank *bank)
     return DIVIDE_UP(bank->inputs, bank_block_inputs(bank));
 }
 
-// blocks.comp cuts a unit into parts of 64 weights or more, where there are slices for them.
+// blocks.comp cuts a unit into parts of 64 weights, where there are more slices than units.
 static uint32_t parts_of(const struct bank *bank, uint32_t slices)
 {
-    uint32_t parts = 1;
-    while (bank->topic == TOPIC_BLOCKS && 128 * parts <= bank_block_inputs(bank) && blocks_of(bank) * parts < slices)
-        parts *= 2;
-    return parts;
+    return bank->topic == TOPIC_BLOCKS && blocks_of(bank) < slices ? bank_block_inputs(bank) / 64
+                                                                   : 1;
 }
 
 // Short rows have fewer blocks than a rule may have splits. Their threads take more rows instead.
@@ -58,7 +56,8 @@ struct product_constants {
     PRODUCT_CONSTANTS(CONSTANT_MEMBER)
 };
 
-// The four shaders number their constants alike: the weights' five, the product's, then up to three more.
+// The four shaders number their constants alike: the weights' five, the product's, then up to three
+// more.
 static struct gpu_variant tiled_variant(const struct method *method, const struct bank *bank,
                                         struct tiling tiling, struct product_constants product)
 {
@@ -74,7 +73,8 @@ static struct gpu_variant tiled_variant(const struct method *method, const struc
         uint32_t last[3];
     } all = {.unit = unit_constants_of(bank),
              .product = product,
-             .last = {tiling.depth, GREATER(tiling_exchanged(method, &tiling), 1), parts_of(bank, product.SLICES)}};
+             .last = {tiling.depth, GREATER(tiling_exchanged(method, &tiling), 1),
+                      parts_of(bank, product.SLICES)}};
     if (ternary)
         all.trits = (__typeof__(all.trits)){method->packing, bank->scales, bank->group,
                                             method->arithmetic.product};
@@ -106,7 +106,7 @@ static void launch_dense(const struct launcher *launcher, const struct bank *ban
         (method->exact ? EXACT_SUBGROUPS : tiling.subgroups) * method->features.subgroup;
     LAUNCH(launcher,
            VARIANT(dense, threads, bank_format(bank)->id, bank->inputs, tiling.rows,
-                   DIVIDE_UP(launcher->width, passes), bank->biased),
+                   DIVIDE_UP(launcher->width, passes), bank->biased, .NORMED = bank->norms),
            grid_for(passes, DIVIDE_UP(bank->outputs, tiling.rows)), *arguments);
 }
 
@@ -196,44 +196,50 @@ static void aim(struct product_arguments *arguments, const struct layout *layout
     }
 }
 
-void launch_products(const struct launcher *launcher, const struct placed_op *op, enum side side)
+void launch_bank(const struct launcher *launcher, const struct placed_op *op, enum side side,
+                 const struct bank *bank)
 {
     const struct layout *layout = launcher->layout;
-    // Last first: the small banks come last, and finish while the large one runs.
-    for (uint32_t i = op->sides[side].count; i-- > 0;) {
-        const struct bank *bank = &op->sides[side].all[i];
-        uint32_t columns = launcher->width * (bank->experts ? op->op->experts.used : 1);
-        struct product_arguments arguments = {
-            .live = launch_live_rows(launcher, op),
-            .weights = bank->weights,
-            .codebook = bank->codebook,
-            .biases = bank->biases,
-            .feed = layout->feeds[bank->feed],
-            .sources = layout->sources,
-            .inputs = bank->inputs,
-            .outputs = bank->outputs,
-            .feed_columns = side == SIDE_DOWN ? columns : launcher->width,
-            .columns = columns,
-            .item_room = layout->item_room,
-            .first_expert = bank->first_expert,
-            .experts = bank->experts,
-            .limit = bank->experts ? op->op->experts.limit : 0,
-        };
-        struct product_constants product = {.BIASED = bank->biased};
-        aim(&arguments, layout, op, side);
-        arguments.results += bank->first_output * sizeof(float);
-        if (bank->paired) {
-            arguments.results =
-                layout->feeds[op->sides[bank->experts ? SIDE_DOWN : SIDE_OUT].all->feed];
-            product.ACTIVATION = 1 + (bank->experts ? op->op->experts.activation : ACTIVATION_SILU);
-        }
-        if (bank->experts) {
-            product.ROUTED = side == SIDE_DOWN ? ROUTED_FROM_CHOICES : ROUTED_FROM_ROWS;
-            launch_routed(launcher, op, bank, product, arguments);
-        } else if (bank->topic == TOPIC_DENSE) {
-            launch_dense(launcher, bank, &arguments);
-        } else {
-            launch_tiled(launcher, bank, launcher->width, 1, product, arguments);
-        }
+    uint32_t columns = launcher->width * (bank->experts ? op->op->experts.used : 1);
+    struct product_arguments arguments = {
+        .live = launch_live_rows(launcher, op),
+        .weights = bank->weights,
+        .codebook = bank->codebook,
+        .biases = bank->biases,
+        .feed = bank->norms ? op->residual : layout->feeds[bank->feed],
+        .norm = op->norm,
+        .sources = layout->sources,
+        .inputs = bank->inputs,
+        .outputs = bank->outputs,
+        .feed_columns = side == SIDE_DOWN ? columns : launcher->width,
+        .columns = columns,
+        .item_room = layout->item_room,
+        .first_expert = bank->first_expert,
+        .experts = bank->experts,
+        .limit = bank->experts ? op->op->experts.limit : 0,
+        .epsilon = layout->ops->epsilon,
+    };
+    struct product_constants product = {.BIASED = bank->biased};
+    aim(&arguments, layout, op, side);
+    arguments.results += bank->first_output * sizeof(float);
+    if (bank->paired) {
+        arguments.results =
+            layout->feeds[op->sides[bank->experts ? SIDE_DOWN : SIDE_OUT].all->feed];
+        product.ACTIVATION = 1 + (bank->experts ? op->op->experts.activation : ACTIVATION_SILU);
     }
+    if (bank->experts) {
+        product.ROUTED = side == SIDE_DOWN ? ROUTED_FROM_CHOICES : ROUTED_FROM_ROWS;
+        launch_routed(launcher, op, bank, product, arguments);
+    } else if (bank->topic == TOPIC_DENSE) {
+        launch_dense(launcher, bank, &arguments);
+    } else {
+        launch_tiled(launcher, bank, launcher->width, 1, product, arguments);
+    }
+}
+
+// Last first: the small banks come last, and finish while the large one runs.
+void launch_products(const struct launcher *launcher, const struct placed_op *op, enum side side)
+{
+    for (uint32_t i = op->sides[side].count; i-- > 0;)
+        launch_bank(launcher, op, side, &op->sides[side].all[i]);
 }

@@ -83,6 +83,10 @@ static void place_banks(struct carver *carver, struct placed_op *placed)
         first = side >= SIDE_OUT ? count : 0;
         FOR_EACH_BANK (bank, &placed->sides[side]) {
             place_bank(carver, bank, projections[side]);
+            bank->norms = op->kind == OP_EXPERTS && side == SIDE_IN && bank->topic == TOPIC_DENSE &&
+                          !bank->hadamard && !placed->earlier_choices;
+            if (bank->norms)
+                continue;
             uint32_t i = first;
             while (i < count &&
                    (makers[i]->topic != bank->topic || makers[i]->group != bank->group ||

@@ -199,6 +199,7 @@ struct search {
     struct candidates candidates;
     struct candidate heat[RIG_ENTRIES_MAX]; // the first is the best so far
     struct finding finding;
+    bool checked; // the best so far has had its check
 };
 
 static struct candidate current(const struct entry *entry, uint32_t bucket)
@@ -233,15 +234,18 @@ static bool crown(struct tuner *tuner, struct search *search, struct race *race,
             if (race->seconds[i] < fmin(race->seconds[winner], race->seconds[0] * WORTHWHILE))
                 winner = i;
         apply_candidate(search, winner);
-        if (winner == 0)
+        // If all fail, the fault lies in another rule, and this one stays as it was.
+        if (winner == 0 && (search->checked || isinf(race->seconds[0])))
             break;
         if (!check(tuner, race->width, &right, error))
             return false;
         tuner->tuning->dropped += !right;
         race->seconds[winner] = right ? race->seconds[winner] : INFINITY;
     }
+    search->checked = true;
     search->heat[0] = search->heat[winner];
-    search->finding.seconds = race->seconds[winner];
+    search->finding.seconds =
+        isinf(race->seconds[winner]) ? search->finding.seconds_before : race->seconds[winner];
     return true;
 }
 
