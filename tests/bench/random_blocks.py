@@ -53,8 +53,8 @@ def random_blocks(
     random: np.random.Generator, kind: Type, count: int, deviation: float
 ) -> np.ndarray:
     layout = LAYOUTS[kind]
-    blocks = np.frombuffer(bytearray(random.bytes(count * layout.size)), np.uint8)
-    blocks = blocks.reshape(count, -1)
+    stored = bytearray(random.bytes(count * layout.size))
+    blocks = np.frombuffer(stored, np.uint8).reshape(count, -1)
     sizes = deviation * random.uniform(0.75, 1.25, (count, 1))
     if kind == Type.MXFP4:
         blocks[:, :1] = 128 + np.rint(np.log2(sizes / MXFP4_DEVIATION))

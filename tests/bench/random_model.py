@@ -34,7 +34,9 @@ class Weights:
         self.scope, self.finer = "", False
 
     def normal(self, *shape: int) -> np.ndarray:
-        return self.random.standard_normal(shape, np.float32) * np.float32(shape[-1] ** -0.5)
+        values = self.random.standard_normal(shape, np.float32)
+        values *= shape[-1] ** -0.5
+        return values
 
     def add(self, name: str, values: np.ndarray, kind: Type = Type.F32) -> None:
         self.tensors[self.scope + name] = dense(values, kind)
