@@ -26,6 +26,7 @@ static uint64_t launch_pair(struct launcher launcher, const struct step *step, u
         memcpy(next.sides, op->sides, sizeof next.sides);
     }
     launch_feeds(&launcher, &next, SIDE_IN);
+    launch_feeds(&launcher, &next, SIDE_GATE_UP);
     launch_barrier(&launcher);
     return next.residual;
 }

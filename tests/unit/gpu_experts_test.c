@@ -1,5 +1,6 @@
 // Routed experts: the router, the lists of each expert's rows, the products and the weighted sum.
 #include "board/board.h"
+#include "runtime/check/exam.h"
 #include "tests/unit/trial.h"
 
 #include <string.h>
@@ -86,6 +87,27 @@ static void activations_and_biases_are_right(void **state)
     }
 }
 
+// It runs ops alone, so it must add the experts' results itself, even where no layer follows.
+static void the_self_test_passes_experts_before_the_head(void **state)
+{
+    (void)state;
+    struct synthetic model = {.format = FORMAT_Q8_0};
+    synthetic_embed(&model, WIDTH, OUTPUTS);
+    synthetic_experts(&model, (struct experts){64, 8}, MIDDLE, 0);
+    struct trial trial = finish(&model, 0);
+    trial_load(&trial);
+    static const struct settings settings;
+    struct runner runner = {&settings, .model.ops = model.list, .executor = trial.executor};
+    runner.plan.capacity = gpu_executor_of(trial.executor)->layout.capacity;
+    struct error error;
+    struct exam *exam = exam_open(&runner, &error);
+    struct grade grade = {0};
+    assert_true(exam && exam_take(exam, &grade, &error));
+    exam_close(exam);
+    assert_int_equal(grade.op_count, 3);
+    assert_true(grade.passed);
+}
+
 // Their profiles change kernels with the count of an expert's rows, which skew spreads widely.
 static void boards_run_experts_at_every_width(void **state)
 {
@@ -107,6 +129,7 @@ int main(int count, char **arguments)
     const struct CMUnitTest tests[] = {
         TRIAL(every_routing_is_right_at_every_count),
         TRIAL(activations_and_biases_are_right),
+        TRIAL(the_self_test_passes_experts_before_the_head),
         TRIAL(boards_run_experts_at_every_width),
     };
     return trial_main(count, arguments, tests, COUNT_OF(tests));
