@@ -1,6 +1,6 @@
 #version 460
 // Products of every block format on the vector units, in packed f16: half an instruction for each
-// weight and column, after about two to decode the weight. Runs of 64 inputs are summed in f16, and
+// weight and column, after one or two to decode the weight. Runs of 64 inputs are summed in f16, and
 // the runs in f32.
 #include "shaders/common.glsl"
 BLOCKS_CONSTANTS(CONSTANT)
@@ -31,17 +31,22 @@ f16vec2 runs[OWN_COLUMNS][OWN_ROWS];
 // Column by column within 64 bytes of activations, as in ternary.comp.
 void add_chunk(uint first_slot, uint unit, uint chunk, bool past)
 {
-    uvec4 weights[OWN_ROWS][4];
-    UNROLLED(r, OWN_ROWS) UNROLLED(n, 4) weights[r][n] = decode_eight(first_slot + r, 4 * chunk + n);
+    Eight weights[OWN_ROWS][4];
+    UNROLLED(r, OWN_ROWS) UNROLLED(n, 4) weights[r][n] = decode(first_slot + r, 4 * chunk + n);
     UNROLLED(c, OWN_COLUMNS) {
         uint64_t record = UNIT_INPUTS == 64 ? record_of(unit / 2, c) + unit % 2 * 128
                                             : record_of(unit * (UNIT_INPUTS / 128) + chunk / 4, c);
         if (chunk % 2 == 0)
             UNROLLED(r, OWN_ROWS) runs[c][r] = f16vec2(0);
+        precise f16vec2 sums[OWN_ROWS];
         UNROLLED(n, 4) {
             uvec4 activations = load_uvec4(record, chunk % 4 * 4 + n);
-            UNROLLED(i, 4) UNROLLED(r, OWN_ROWS) {
-                precise f16vec2 run = fma(unpackFloat2x16(weights[r][n][i]), unpackFloat2x16(activations[i]), runs[c][r]);
+            if (8 * n % SCALE_RUN == 0)
+                UNROLLED(r, OWN_ROWS) sums[r] = SCALE_APART ? f16vec2(0) : runs[c][r];
+            UNROLLED(i, 4) UNROLLED(r, OWN_ROWS)
+                sums[r] = fma(unpackFloat2x16(weights[r][n].pairs[i]), unpackFloat2x16(activations[i]), sums[r]);
+            if (8 * (n + 1) % SCALE_RUN == 0) UNROLLED(r, OWN_ROWS) {
+                precise f16vec2 run = SCALE_APART ? fma(sums[r], f16vec2(weights[r][n].scale), runs[c][r]) : sums[r];
                 runs[c][r] = run;
             }
         }

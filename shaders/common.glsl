@@ -62,6 +62,13 @@ uint64_t row_address(uint64_t base, uint row, uint stride)
     return base + uint64_t(row) * (stride * 4);
 }
 
+// The tile that holds a block of a row. The masks cut nothing: they show AMD's compiler that 24-bit
+// multiplies will do, here and on the result. Its 32-bit ones run at quarter rate.
+uint tile_index(uint row, uint block, uint blocks)
+{
+    return (row / TILE_ROWS & 0xff) * (blocks & 0xffff) + (block & 0xffff);
+}
+
 // Counted by subgroup, so that neighbours can shuffle and compilers see what is uniform.
 uint thread_index()
 {

@@ -34,6 +34,7 @@
 // A tile holds a unit, 64 to 256 weights in whole blocks, of each of 32 rows. The unit's bytes are
 // the file's own, cut into planes of 16 and then of 8, 4 and 2 for what is left. A codebook is f16,
 // each four in the order 0, 2, 1, 3. One of single values is squared, to give pairs.
+#define CODEBOOK_DIVISOR 512 // its values are stored this much smaller, so that their sums fit f16
 #define UNIT_BYTES_MAX 256
 #define UNIT_CONSTANTS(X) \
     X(2, FORMAT, 0) X(3, UNIT_INPUTS, 128) X(4, UNIT_BYTES, 256) X(5, CODEBOOK_WIDTH, 0) \

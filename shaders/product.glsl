@@ -60,7 +60,8 @@ uint64_t job_tiles(uint strip_bytes)
 // Row i of the workgroup, counted from job_tiles(). Rows past the last repeat it.
 uint tile_row(uint i)
 {
-    return min(group_first_row() + i, args.outputs - 1) - group_first_row() / TILE_ROWS * TILE_ROWS;
+    uint row = min(group_first_row() + i, args.outputs - 1);
+    return TILE_ROWS % ROWS == 0 ? row % TILE_ROWS : row - group_first_row() / TILE_ROWS * TILE_ROWS;
 }
 
 // Where the job's column i lies in the feed.

@@ -7,7 +7,7 @@
 //   activations come multiplied by 4^(3 - k), so sums are in units of 2^-18, and exact up to 2048.
 // PRODUCT_SAD. A weight becomes the byte 0, 14 (+1) or 224 (-1), and an activation a is 119 + a.
 //   Masked SAD skips the zeros and adds |difference|, 105 + a or 105 - a, four at a time; the sum
-//   starts at -105 for each weight that is not zero.
+//   starts at -105 for each weight that is not zero. Only its low 16 bits count.
 #extension GL_EXT_integer_dot_product : require
 #include "shaders/common.glsl"
 TERNARY_CONSTANTS(CONSTANT)
@@ -62,7 +62,7 @@ uint first_sum(Trits trits, uint64_t record, uint group)
         return PRODUCT == PRODUCT_HALF ? 0 : group_header(record, group).y;
     int nonzero = 0;
     UNROLLED(i, GROUP_WORDS) nonzero += bitCount(trit_word(trits, group * GROUP_WORDS + i));
-    return -SAD_LEVELS * nonzero;
+    return times(nonzero, -SAD_LEVELS);
 }
 
 uint add_quad(uint sum, uvec2 weights, uvec4 activations[2], uint k)
@@ -80,7 +80,7 @@ uint add_quad(uint sum, uvec2 weights, uvec4 activations[2], uint k)
 float last_sum(uint sum, uint start)
 {
     if (PRODUCT != PRODUCT_HALF)
-        return float(int(sum));
+        return float(PRODUCT == PRODUCT_SAD ? bitfieldExtract(int(sum), 0, 16) : int(sum));
     vec2 halves = vec2(unpackFloat2x16(sum));
     precise float result = halves.x + uintBitsToFloat(start) + halves.y;
     return result;

@@ -10,7 +10,7 @@ struct Trits {
 Trits load_trits(uint64_t tiles, uint row, uint block, uint blocks)
 {
     uint lane = row % TILE_ROWS;
-    uint tile = (row / TILE_ROWS * blocks + block) * (TILE_BYTES(PACKING, SCALES) / 16);
+    uint tile = tile_index(row, block, blocks) * (TILE_BYTES(PACKING, SCALES) / 16);
     Trits trits;
     trits.words[0] = load_uvec4(tiles, tile + lane);
     if (PACKING == PACKING_TRITS) {

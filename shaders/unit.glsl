@@ -31,7 +31,7 @@ void load_codebook(uint64_t codebook)
 // `row` counts from the one that `tiles` starts with.
 void load_unit(Unit unit, uint64_t tiles, uint row, uint block, uint blocks)
 {
-    uint lane = row % TILE_ROWS, tile = (row / TILE_ROWS * blocks + block) * (TILE_ROWS * UNIT_BYTES / 16);
+    uint lane = row % TILE_ROWS, tile = tile_index(row, block, blocks) * (TILE_ROWS * UNIT_BYTES / 16);
     UNROLLED(plane, UNIT_BYTES / 16) {
         uvec4 words = load_uvec4(tiles + plane * 512, tile + lane);
         UNROLLED(i, 4) unit_words[unit][4 * plane + i] = words[i];

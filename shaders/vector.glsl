@@ -31,10 +31,12 @@ void sum_slice(uint slice, uint lane)
 {
     uint whole_blocks = DIVIDE_UP(args.inputs, BLOCK_INPUTS), blocks = whole_blocks * PARTS;
     uint64_t tiles = job_tiles(whole_blocks * BLOCK_BYTES);
+    uint rows[OWN_ROWS]; // AMD's compiler moves nothing out of a loop
+    UNROLLED(r, OWN_ROWS) rows[r] = tile_row(r * LANES + lane);
     UNROLLED(c, OWN_COLUMNS) UNROLLED(r, OWN_ROWS) slice_sums[c][r] = 0;
     [[dont_unroll]] for (uint first = slice < SLICES ? slice : blocks; first < blocks; first += DEPTH * SLICES) {
         UNROLLED(d, DEPTH) UNROLLED(r, OWN_ROWS)
-            load_block(d * OWN_ROWS + r, tiles, tile_row(r * LANES + lane), min(first + d * SLICES, blocks - 1), whole_blocks);
+            load_block(d * OWN_ROWS + r, tiles, rows[r], min(first + d * SLICES, blocks - 1), whole_blocks);
         UNROLLED(d, DEPTH)
             add_block(d * OWN_ROWS, min(first + d * SLICES, blocks - 1), d > 0 && first + d * SLICES >= blocks);
     }

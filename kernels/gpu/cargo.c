@@ -55,7 +55,7 @@ static uint32_t codebook_word(const struct codebook *codebook, uint32_t index)
         high = index / codebook->entries;
     }
     __m128 pair = {codebook->values[low], codebook->values[high]};
-    return (uint32_t)_mm_cvtsi128_si32(_mm_cvtps_ph(pair, _MM_FROUND_TO_NEAREST_INT));
+    return (uint32_t)_mm_cvtsi128_si32(_mm_cvtps_ph(pair / CODEBOOK_DIVISOR, _MM_FROUND_TO_NEAREST_INT));
 }
 
 static float bias_of(const struct bank *bank, uint32_t index)
