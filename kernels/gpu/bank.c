@@ -2,9 +2,6 @@
 
 enum { DENSE_ROWS_MAX = 1024 }; // routers and gates have fewer, and need more digits than f16 has
 
-// Every driver grants an allocation of this size.
-static const uint64_t BANK_BYTES_MAX = 2 * GIB - 16 * MIB;
-
 static struct bank bank_for(const struct projection *projection, const struct projection_part *part,
                             bool may_be_dense)
 {
@@ -57,10 +54,10 @@ static void pair_if_possible(struct banks *gate_up, const struct banks *down)
 }
 
 // Halves banks, by experts or else by rows, until each fits one allocation.
-static void cut_large_banks(struct banks *banks)
+static void cut_large_banks(struct banks *banks, uint64_t bytes_max)
 {
     FOR_EACH_BANK (bank, banks) {
-        while (bank_bytes(bank, PACKING_CODES) > BANK_BYTES_MAX && banks->count < BANKS_MAX &&
+        while (bank_bytes(bank, PACKING_CODES) > bytes_max && banks->count < BANKS_MAX &&
                (bank->experts ? bank->experts > 1 : !bank->paired)) {
             struct bank *rest = &banks->all[banks->count++];
             *rest = *bank;
@@ -78,7 +75,7 @@ static void cut_large_banks(struct banks *banks)
     }
 }
 
-void banks_of(struct banks sides[SIDE_COUNT], const struct op *op)
+void banks_of(struct banks sides[SIDE_COUNT], const struct op *op, const struct method *method)
 {
     for (enum side side = 0; side < SIDE_COUNT; side++)
         sides[side] = (struct banks){0};
@@ -92,7 +89,7 @@ void banks_of(struct banks sides[SIDE_COUNT], const struct op *op)
         pair_if_possible(&sides[SIDE_GATE_UP], &sides[SIDE_DOWN]);
     }
     for (enum side side = 0; side < SIDE_COUNT; side++)
-        cut_large_banks(&sides[side]);
+        cut_large_banks(&sides[side], method->bank_bytes_max);
 }
 
 bool ops_are_exact(const struct op_list *ops)

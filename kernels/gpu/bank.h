@@ -41,7 +41,7 @@ enum side { SIDE_IN, SIDE_GATE_UP, SIDE_OUT, SIDE_DOWN, SIDE_COUNT };
          (bank)++)
 // NOLINTEND(bugprone-macro-parentheses)
 
-void banks_of(struct banks sides[SIDE_COUNT], const struct op *op);
+void banks_of(struct banks sides[SIDE_COUNT], const struct op *op, const struct method *method);
 
 // Whether the logits must be the same bytes at every width: so for dense ternary models.
 bool ops_are_exact(const struct op_list *ops);

@@ -78,7 +78,7 @@ static void place_banks(struct carver *carver, struct placed_op *placed)
     const struct projection *projections[] = {&op->in, &op->experts.gate_up, &op->out,
                                               &op->experts.down};
     const struct bank *makers[FEEDS_MAX];
-    banks_of(placed->sides, op);
+    banks_of(placed->sides, op, carver->method);
     for (uint32_t side = 0, count = 0, first = 0; side < SIDE_COUNT; side++) {
         first = side >= SIDE_OUT ? count : 0;
         FOR_EACH_BANK (bank, &placed->sides[side]) {

@@ -12,6 +12,7 @@ enum {
 
 void method_settle(struct method *method, bool without_dot)
 {
+    method->bank_bytes_max = 2 * GIB - 16 * MIB; // every driver grants an allocation of this size
     struct arithmetic *arithmetic = &method->arithmetic;
     *arithmetic =
         profile_match(&method->profile, TOPIC_ARITHMETIC, CONDITION_ANY, NULL)->choice.arithmetic;

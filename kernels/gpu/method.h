@@ -10,6 +10,7 @@ struct method {
     struct arithmetic arithmetic; // as the device allows: the product is never `auto`
     uint32_t packing;             // PACKING_*
     bool exact;                   // the model was promised the same bytes at every width
+    uint64_t bank_bytes_max;      // larger ones are cut
 };
 
 // Call after setting or changing `features` or `profile`.

@@ -7,10 +7,10 @@
 #include <string.h>
 #include <xxhash.h>
 
-static uint64_t add_shapes(uint64_t hash, const struct op *op)
+static uint64_t add_shapes(uint64_t hash, const struct op *op, const struct method *method)
 {
     struct banks sides[SIDE_COUNT];
-    banks_of(sides, op);
+    banks_of(sides, op, method);
     for (enum side side = 0; side < SIDE_COUNT; side++) {
         FOR_EACH_BANK (bank, &sides[side]) {
             const uint32_t shape[] = {bank->inputs,  bank->outputs,
@@ -26,7 +26,7 @@ struct stored_name stored_name(const struct gpu_executor *executor, const struct
 {
     uint64_t shapes = 0;
     for (uint32_t i = 0; i < ops->count; i++)
-        shapes = add_shapes(shapes, &ops->ops[i]);
+        shapes = add_shapes(shapes, &ops->ops[i], &executor->method);
     const struct gpu_features *features = &executor->method.features;
     struct stored_name name;
     snprintf(name.path, sizeof name.path, "%s/%s%s%s-%016" PRIx64 ".profile", executor->state_dir,

@@ -106,6 +106,8 @@ bool trial_try_load(struct trial *trial, struct error *cause)
         if (!method_allows(method, rule->topic, &rule->choice))
             fail_msg("the device cannot run rule %u of\n%s", i + 1, trial->rules);
     }
+    if (trial->bank_bytes_max)
+        gpu_executor_of(gpu)->method.bank_bytes_max = trial->bank_bytes_max;
     const struct capacity capacity = capacity_of(trial);
     return gpu->methods->load(gpu, trial->ops, &capacity, cause);
 }

@@ -16,6 +16,7 @@ struct trial {
     uint32_t rows;     // of the widest step
     const char *board; // whose profile stands behind `rules`; NULL for the software device's
     char rules[512];
+    uint64_t bank_bytes_max; // or 0 for the usual
     struct executor *executor;
 };
 
