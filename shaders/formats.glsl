@@ -116,7 +116,7 @@ Eight decode_q5(Unit unit, uint n)
 {
     uint at = n / 4 * (OFFSET ? 24 : 22), fifths = at + (OFFSET ? 4 : 2);
     uint bits = byte_at(unit, fifths + n % 4);
-    Fields one_to_a_byte = Fields(uvec2(bits & 15, bits >> 4) * 0x00204081u, 0, 1);
+    Fields one_to_a_byte = Fields((uvec2(bits << 4, bits) & 0xf0) * 0x00204081u, 4, 1);
     return decode_32(unit, at, joined(nibbles(unit, fifths + 4, n), one_to_a_byte));
 }
 

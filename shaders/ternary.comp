@@ -93,10 +93,11 @@ void end_group(uint c, uint r, uint sum, float weight_scale, uvec2 header)
 }
 
 // Column by column within 64 bytes of activations, which is one scalar load on AMD. In any other
-// order the compiler holds a load for every column at once, and spills.
+// order the compiler holds a load for every column at once, and spills. Five-trit words straddle
+// such chunks, so a column takes them all.
 void add_block(uint first_slot, uint block, bool past)
 {
-    const uint LOADS = PRODUCT == PRODUCT_HALF ? 2 : 1, WORDS = 4 / LOADS;
+    const uint LOADS = PRODUCT == PRODUCT_HALF ? 2 : 1, WORDS = PACKING == PACKING_TRITS ? 8 : 4 / LOADS;
     uint sums[OWN_COLUMNS][OWN_ROWS];
     UNROLLED(chunk, 8 / WORDS) {
         uvec2 weights[OWN_ROWS][WORDS][4];
