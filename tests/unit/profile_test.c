@@ -1,6 +1,7 @@
 // Profiles as text, and which board gets which.
 #include "board/board.h"
 #include "kernels/gpu/executor.h"
+#include "runtime/base/files.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -111,11 +112,12 @@ static void a_change_to_one_reaches_no_other(void **state)
 {
     (void)state;
     for (size_t i = 0; i < board_count; i++) {
-        char path[64], text[PROFILE_BYTES_MAX] = "";
+        char path[64];
         snprintf(path, sizeof path, "board/profiles/%s.ini", boards[i].name);
-        FILE *file = fopen(path, "r");
-        assert_true(file && fread(text, 1, sizeof text - 1, file) > 0 && fclose(file) == 0);
-        assert_true(profile_parse(&profile, "file", text, &error));
+        struct arena arena = {0};
+        const char *text = files_read_text(&arena, path, PROFILE_BYTES_MAX, &error);
+        assert_true(text && profile_parse(&profile, "file", text, &error));
+        arena_free(&arena);
 
         struct gpu_executor *changed = open_for(boards[(i + 1) % board_count].name);
         assert_true(gpu_executor_use(changed, "changed", profile_text("software"), &error));

@@ -97,7 +97,8 @@ bool trial_try_load(struct trial *trial, struct error *cause)
 {
     close_gpu();
     const struct executor_options options = {.board = board_of(trial), .software_gpu = true};
-    MUST(trial->executor = gpu = gpu_executor_open(&options, &error));
+    trial->executor = gpu = gpu_executor_open(&options, &error);
+    MUST(gpu);
     const struct method *method = &gpu_executor_of(gpu)->method;
     uint32_t built_in = method->profile.rule_count;
     MUST(gpu_executor_use(gpu_executor_of(gpu), "trial", whole_text(trial), &error));
@@ -260,7 +261,7 @@ struct logits trial_reference(const struct trial *trial)
 {
     struct trial plain = *trial;
     plain.rows = LESSER(trial->length, 64);
-    MUST(plain.executor = reference_executor_open(&(struct executor_options){0}, &error));
+    plain.executor = reference_executor_open(&(struct executor_options){0}, &error);
     const struct capacity capacity = capacity_of(&plain);
     MUST(plain.executor->methods->load(plain.executor, plain.ops, &capacity, &error));
     struct logits logits = trial_feed(&plain, plain.rows);
