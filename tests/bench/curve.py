@@ -58,7 +58,9 @@ def draw_panel(title: str, panel: dict[str, Curve]) -> list[str]:
     highest = max(max(curve.values()) for curve in panel.values())
     widest = max(max(curve) for curve in panel.values())
     decade = 10 ** math.floor(math.log10(highest / 5))
-    step: float = next(decade * factor for factor in (1, 2, 5, 10) if 5 * decade * factor >= highest)
+    step: float = next(
+        decade * factor for factor in (1, 2, 5, 10) if 5 * decade * factor >= highest
+    )
     steps = math.ceil(highest / step)
 
     def x(streams: int) -> float:
