@@ -170,13 +170,20 @@ void emit(uint partial, inout vec2 merged)
 
 void main()
 {
-    step_counts counts = load_step_counts(args.counts, 0);
-    if (gl_WorkGroupID.y >= (SPLIT != 0 ? counts.split_rows : counts.rows))
-        return;
-    // Late rows have the most keys, so they start first.
-    first_index = SPLIT != 0 ? load_uint(args.split_rows, gl_WorkGroupID.y) : counts.rows - 1 - gl_WorkGroupID.y;
+    // In a narrow step every row is split, and no list need be read. Elsewhere late rows start
+    // first, since they have the most keys.
+    first_index = gl_WorkGroupID.y;
+    if (SPLIT == SPLIT_ALL) {
+        if (is_idle(args.counts, first_index))
+            return;
+    } else {
+        step_counts counts = load_step_counts(args.counts, 0);
+        if (first_index >= (SPLIT != 0 ? counts.split_rows : counts.rows))
+            return;
+        first_index = SPLIT != 0 ? load_uint(args.split_rows, first_index) : counts.rows - 1 - first_index;
+    }
     first_row = load_step_row(args.rows, first_index);
-    if (first_row.split != SPLIT || first_row.index_in_run % ROWS != 0)
+    if (first_row.split != min(SPLIT, 1) || first_row.index_in_run % ROWS != 0)
         return;
     row_count = ROWS == 1 ? 1 : min(ROWS, first_row.rows_after + 1);
     first_head = gl_WorkGroupID.x * HEADS;

@@ -185,6 +185,8 @@ struct store_arguments {
     float magnitude, epsilon;
 };
 
+#define SPLIT_LISTED 1
+#define SPLIT_ALL 2
 #define ATTEND_CONSTANTS(X) \
     X(2, HEAD, 32) X(3, HALF, 0) X(4, HEADS, 1) X(5, ROWS, 1) X(6, SPLIT, 0)
 

@@ -55,7 +55,8 @@ static uint32_t codebook_word(const struct codebook *codebook, uint32_t index)
         high = index / codebook->entries;
     }
     __m128 pair = {codebook->values[low], codebook->values[high]};
-    return (uint32_t)_mm_cvtsi128_si32(_mm_cvtps_ph(pair / CODEBOOK_DIVISOR, _MM_FROUND_TO_NEAREST_INT));
+    return (uint32_t)_mm_cvtsi128_si32(
+        _mm_cvtps_ph(pair / CODEBOOK_DIVISOR, _MM_FROUND_TO_NEAREST_INT));
 }
 
 static float bias_of(const struct bank *bank, uint32_t index)
@@ -81,12 +82,12 @@ static uint32_t word_of(const struct cargo *cargo, uint32_t index)
 
 static bool upload_vector(struct gpu *gpu, const struct cargo *cargo, struct error *error)
 {
-    uint32_t *window = gpu_window(gpu);
     for (uint64_t done = 0; done < cargo->bytes; done += GPU_WINDOW_BYTES) {
         uint64_t bytes = LESSER(cargo->bytes - done, GPU_WINDOW_BYTES);
+        uint32_t *window = gpu_window(gpu);
         for (uint32_t i = 0; i < bytes / sizeof *window; i++)
             window[i] = word_of(cargo, (uint32_t)(done / sizeof *window) + i);
-        if (!gpu_upload(gpu, cargo->address + done, bytes, error))
+        if (!gpu_upload_behind(gpu, cargo->address + done, bytes, error))
             return false;
     }
     return true;
@@ -94,9 +95,16 @@ static bool upload_vector(struct gpu *gpu, const struct cargo *cargo, struct err
 
 // ---- Weights, a strip at a time ----
 
+// Strips that are on their way, and whose pages of the file are not needed again.
+struct spent {
+    const struct bank *bank;
+    uint32_t first, end;
+};
+
 struct filling {
     const struct bank *bank;
     uint32_t packing, first_strip;
+    struct spent *spent;
     uint8_t *window;
     _Atomic(const struct matrix *) refused;
 };
@@ -106,10 +114,8 @@ static uint32_t strips_of_one(const struct bank *bank)
     return DIVIDE_UP(bank->outputs, bank_strip_rows(bank));
 }
 
-static void fill_strip(void *context, uint32_t item, uint32_t worker)
+static void fill_strip(struct filling *filling, uint32_t item)
 {
-    (void)worker;
-    struct filling *filling = context;
     const struct bank *bank = filling->bank;
     uint8_t *strip = filling->window + item * bank_strip_bytes(bank, filling->packing);
     uint32_t index = filling->first_strip + item, rows = bank_strip_rows(bank);
@@ -128,9 +134,13 @@ static void fill_strip(void *context, uint32_t item, uint32_t worker)
     }
 }
 
-// Lets go of the file's pages behind the strips before `end`, so that loading holds only a window.
-static void release_strips(const struct bank *bank, uint32_t first, uint32_t end)
+// Lets go of the file's pages, so that loading holds only a window of them.
+static void release(const struct spent *spent)
 {
+    const struct bank *bank = spent->bank;
+    if (!bank)
+        return;
+    uint32_t first = spent->first, end = spent->end;
     uint32_t strips = strips_of_one(bank), rows = bank_strip_rows(bank), before = 0;
     uint32_t from = bank->first_row + first * rows, to = bank->first_row + end * rows;
     for (const struct projection_part *part = bank->parts; part < bank->parts + bank->part_count;
@@ -146,27 +156,40 @@ static void release_strips(const struct bank *bank, uint32_t first, uint32_t end
     }
 }
 
+// Letting go takes the kernel a while, so it is one of the next window's jobs.
+static void fill_or_release(void *context, uint32_t item, uint32_t worker)
+{
+    (void)worker;
+    struct filling *filling = context;
+    if (item == 0)
+        release(filling->spent);
+    else
+        fill_strip(filling, item - 1);
+}
+
 static bool upload_weights(struct gpu *gpu, struct pool *pool, const struct cargo *cargo,
-                           uint32_t packing, struct progress *progress, struct error *error)
+                           uint32_t packing, struct spent *spent, struct progress *progress,
+                           struct error *error)
 {
     const struct bank *bank = cargo->source;
     uint64_t bytes = bank_strip_bytes(bank, packing);
     if (bytes > GPU_WINDOW_BYTES)
         return FAIL(error, "tensor %s has rows too long for the GPU; use --device cpu",
                     bank->parts->matrix.name);
-    struct filling filling = {.bank = bank, .packing = packing, .window = gpu_window(gpu)};
+    struct filling filling = {.bank = bank, .packing = packing, .spent = spent};
     for (uint32_t first = 0, strips = (uint32_t)(cargo->bytes / bytes); first < strips;) {
         uint32_t count = LESSER(strips - first, (uint32_t)(GPU_WINDOW_BYTES / bytes));
         filling.first_strip = first;
-        pool_run(pool, fill_strip, &filling, count);
+        filling.window = gpu_window(gpu);
+        pool_run(pool, fill_or_release, &filling, 1 + count);
         const struct matrix *refused = filling.refused;
         if (refused)
             return FAIL(error,
                         "tensor %s holds weights of +2, which this board's ternary kernels cannot "
                         "multiply; use --board generic",
                         refused->name);
-        release_strips(bank, first, first + count);
-        if (!gpu_upload(gpu, cargo->address + first * bytes, count * bytes, error))
+        *spent = (struct spent){bank, first, first + count};
+        if (!gpu_upload_behind(gpu, cargo->address + first * bytes, count * bytes, error))
             return false;
         progress_advance(progress, count * bytes);
         first += count;
@@ -181,10 +204,12 @@ bool cargo_upload(struct gpu *gpu, struct pool *pool, const struct cargo *cargo,
     for (uint32_t i = 0; i < count; i++)
         total += cargo[i].kind == CARGO_WEIGHTS ? cargo[i].bytes : 0;
     struct progress progress = progress_begin("loading weights", total);
+    struct spent spent = {0};
     for (uint32_t i = 0; i < count; i++)
         if (cargo[i].kind == CARGO_WEIGHTS
-                ? !upload_weights(gpu, pool, &cargo[i], packing, &progress, error)
+                ? !upload_weights(gpu, pool, &cargo[i], packing, &spent, &progress, error)
                 : !upload_vector(gpu, &cargo[i], error))
             return false;
-    return true;
+    release(&spent);
+    return gpu_wait(gpu, error);
 }

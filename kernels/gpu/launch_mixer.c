@@ -84,7 +84,8 @@ void launch_attention(const struct launcher *launcher, const struct placed_op *o
                             LESSER(arithmetic->spread, layout->capacity.sequence_pages)};
     LAUNCH(launcher,
            VARIANT(attend, PAGE_TOKENS, attention->head_size, arithmetic->half_attention, heads,
-                   .ROWS = 1, .SPLIT = true),
+                   .ROWS = 1,
+                   .SPLIT = launcher->width > layout->split_rows ? SPLIT_LISTED : SPLIT_ALL),
            grid, arguments);
 }
 

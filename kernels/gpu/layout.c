@@ -278,7 +278,7 @@ struct footprint layout_measure(const struct method *method, const struct op_lis
     struct arena arena = {0};
     struct layout layout;
     measure(&layout, &arena, method, ops, capacity);
-    layout.footprint.work += shared_bytes(&layout) + GPU_WINDOW_BYTES;
+    layout.footprint.work += shared_bytes(&layout) + (uint64_t)GPU_WINDOWS * GPU_WINDOW_BYTES;
     arena_free(&arena);
     return layout.footprint;
 }

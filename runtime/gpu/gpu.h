@@ -47,6 +47,10 @@ void *gpu_window(const struct gpu *gpu);
 bool gpu_upload(struct gpu *gpu, uint64_t address, uint64_t bytes, struct error *error);
 bool gpu_download(struct gpu *gpu, uint64_t address, uint64_t bytes, struct error *error);
 
+// Uploads without waiting, and makes gpu_window() another one that can be filled meanwhile.
+enum { GPU_WINDOWS = 2 };
+bool gpu_upload_behind(struct gpu *gpu, uint64_t address, uint64_t bytes, struct error *error);
+
 // ---- Pipelines ----
 
 enum { GPU_CONSTANTS_MAX = 17, GPU_ARGUMENT_BYTES = 128 };

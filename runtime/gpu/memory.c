@@ -101,33 +101,44 @@ const struct gpu_block *gpu_block_at(const struct gpu *gpu, uint64_t address)
 
 void *gpu_window(const struct gpu *gpu)
 {
-    return gpu->window;
+    return gpu->windows + gpu->window_offset;
 }
 
-static bool copy_now(struct gpu *gpu, uint64_t to, uint64_t from, uint64_t bytes,
-                     struct error *error)
+static bool start_copy(struct gpu *gpu, uint64_t to, uint64_t from, uint64_t bytes,
+                       struct error *error)
 {
     assert(bytes <= GPU_WINDOW_BYTES);
+    if (!gpu_wait(gpu, error))
+        return false;
     gpu_list_begin(gpu->window_list);
     gpu_copy(gpu->window_list, to, from, bytes);
-    return gpu_list_end(gpu->window_list, error) && gpu_submit(gpu->window_list, error) &&
-           gpu_wait(gpu, error);
+    return gpu_list_end(gpu->window_list, error) && gpu_submit(gpu->window_list, error);
 }
 
 bool gpu_upload(struct gpu *gpu, uint64_t address, uint64_t bytes, struct error *error)
 {
-    return copy_now(gpu, address, gpu->window_address, bytes, error);
+    return start_copy(gpu, address, gpu->windows_address + gpu->window_offset, bytes, error) &&
+           gpu_wait(gpu, error);
 }
 
 bool gpu_download(struct gpu *gpu, uint64_t address, uint64_t bytes, struct error *error)
 {
-    return copy_now(gpu, gpu->window_address, address, bytes, error);
+    return start_copy(gpu, gpu->windows_address + gpu->window_offset, address, bytes, error) &&
+           gpu_wait(gpu, error);
+}
+
+bool gpu_upload_behind(struct gpu *gpu, uint64_t address, uint64_t bytes, struct error *error)
+{
+    uint64_t filled = gpu->windows_address + gpu->window_offset;
+    gpu->window_offset ^= GPU_WINDOW_BYTES;
+    return start_copy(gpu, address, filled, bytes, error);
 }
 
 bool gpu_memory_open(struct gpu *gpu, struct error *error)
 {
-    gpu->window = gpu_allocate_shared(gpu, GPU_WINDOW_BYTES, &gpu->window_address, error);
-    gpu->window_list = gpu->window ? gpu_list_create(gpu, error) : NULL;
+    gpu->windows = gpu_allocate_shared(gpu, (uint64_t)GPU_WINDOWS * GPU_WINDOW_BYTES,
+                                       &gpu->windows_address, error);
+    gpu->window_list = gpu->windows ? gpu_list_create(gpu, error) : NULL;
     gpu->own_block_count = gpu->block_count;
     return gpu->window_list;
 }

@@ -46,8 +46,8 @@ struct gpu {
 
     uint32_t block_count, own_block_count; // the first few blocks are this folder's own
     struct gpu_block blocks[GPU_BLOCKS_MAX];
-    void *window;
-    uint64_t window_address;
+    char *windows;
+    uint64_t windows_address, window_offset;
     struct gpu_list *window_list;
 
     VkPipelineLayout layout;
