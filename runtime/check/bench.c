@@ -8,9 +8,9 @@
 
 enum { WARM_DECODE_TOKENS = 8 };
 
-// The streams of one cell, each in the slot of its own number.
 static const double WARM_SECONDS = 1;
 
+// The streams of one cell, each in the slot of its own number.
 struct streams {
     struct runner *runner;
     struct batch batch;

@@ -15,6 +15,7 @@ struct scoring {
     uint32_t vocabulary;
     const uint32_t *pages;
     float *logits;
+    struct batch batch;
     struct score score;
 };
 
@@ -49,10 +50,8 @@ static bool score_step(struct scoring *scoring, uint32_t first, uint32_t rows, u
     const struct score_job *job = scoring->job;
     struct executor *executor = scoring->executor;
     struct run run = {.position = first % job->window, .rows = rows, .pages = scoring->pages};
-    struct batch batch;
-    batch_begin(&batch);
-    batch_add(&batch, run, job->tokens + first, rows);
-    if (!executor->methods->forward(executor, &batch.step, error))
+    batch_add(&scoring->batch, run, job->tokens + first, rows);
+    if (!executor->methods->forward(executor, &scoring->batch.step, error))
         return false;
     for (uint32_t at = first; at < first + rows; at++) {
         float *logits = scoring->logits;
@@ -87,7 +86,9 @@ bool score_measure(struct runner *runner, const struct score_job *job, struct sc
     bool done = true;
     for (uint32_t first = 0; done && first < job->count;) {
         uint32_t end = LESSER(ROUND_UP(first + 1, job->window), job->count);
-        uint32_t rows = LESSER(job->batch, end - first);
+        batch_begin(&scoring.batch);
+        uint32_t rows = batch_rows_within_reach(
+            &scoring.batch, runner->executor, first % job->window, LESSER(job->batch, end - first));
         double started = clock_seconds();
         done = score_step(&scoring, first, rows, end, error);
         care_rest(&runner->care, started);

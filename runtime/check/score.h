@@ -9,7 +9,7 @@ struct score_job {
     const uint32_t *tokens;
     uint32_t count;
     uint32_t window; // each run of this many tokens is a sequence of its own
-    uint32_t batch;  // tokens in a step
+    uint32_t batch;  // the most tokens in a step
     FILE *logits;    // takes a row of f32 for each token; may be NULL
 };
 
