@@ -14,6 +14,7 @@ enum kind {
     KIND_SWITCH,  // bool; takes no value
     KIND_TEXT,    // char[SETTING_TEXT_MAX]
     KIND_PATH,    // the same; in a file, relative to that file's folder
+    KIND_NAME,    // the same, folded as the names of settings are
     KIND_ADDRESS, // struct address
     KIND_NUMBER,  // uint32_t
     KIND_NUMBERS, // struct number_list
@@ -88,7 +89,7 @@ static const struct setting table[] = {
      "of the CPU device; 0 for one on each core", "0", 0, THREADS_MAX},
     {"gpu-without", "dot|matrix", SETTINGS_DEVICE, AT(CHOICES, gpu_without),
      .help = "GPU features to leave unused, with commas between"},
-    {"board", "NAME", SETTINGS_DEVICE, AT(TEXT, board),
+    {"board", "NAME", SETTINGS_DEVICE, AT(NAME, board),
      .help = "take this board's profile, not the detected one's"},
     {"state-dir", "DIR", SETTINGS_DEVICE, AT(PATH, state_dir),
      .help = "holds shaders, tuned profiles and the flight recorder"},
@@ -151,6 +152,12 @@ static const char *trim(const char *text, size_t *length)
     size_t leading = LESSER(strspn(text, blanks), *length);
     *length -= leading;
     return text + leading;
+}
+
+// Letter case does not matter in a name, and '_' is '-'.
+static char folded(char letter)
+{
+    return (char)(letter == '_' ? '-' : tolower((unsigned char)letter));
 }
 
 // Digits, and then perhaps a K for 1024.
@@ -225,8 +232,12 @@ static bool assign(struct settings *settings, const struct setting *setting, con
         return true;
     case KIND_TEXT:
     case KIND_PATH:
-        return snprintf(field, SETTING_TEXT_MAX, "%s", text) < SETTING_TEXT_MAX ||
-               FAIL(error, "longer than the limit of %d bytes", SETTING_TEXT_MAX - 1);
+    case KIND_NAME:
+        if (snprintf(field, SETTING_TEXT_MAX, "%s", text) >= SETTING_TEXT_MAX)
+            return FAIL(error, "longer than the limit of %d bytes", SETTING_TEXT_MAX - 1);
+        for (char *letter = field; setting->kind == KIND_NAME && *letter; letter++)
+            *letter = folded(*letter);
+        return true;
     case KIND_ADDRESS:
         return parse_address(text, field, error);
     case KIND_NUMBER:
@@ -246,13 +257,11 @@ static bool assign(struct settings *settings, const struct setting *setting, con
     __builtin_unreachable();
 }
 
-// Letter case does not matter, and '_' is '-'.
 static const struct setting *find(const char *name, size_t length, unsigned groups)
 {
     for (const struct setting *setting = table; setting < table + COUNT_OF(table); setting++) {
         size_t same = 0;
-        while (same < length &&
-               setting->name[same] == (name[same] == '_' ? '-' : tolower((uint8_t)name[same])))
+        while (same < length && setting->name[same] == folded(name[same]))
             same++;
         if (same == length && !setting->name[same] && setting->groups & groups)
             return setting;
@@ -527,7 +536,7 @@ const char *settings_next(const struct settings *settings, size_t *at,
     const struct address *address = field;
     const uint32_t *number = field;
     *value = '\0';
-    if (setting->kind == KIND_TEXT || setting->kind == KIND_PATH)
+    if (setting->kind == KIND_TEXT || setting->kind == KIND_PATH || setting->kind == KIND_NAME)
         memcpy(value, field, SETTING_TEXT_MAX);
     else if (setting->kind == KIND_ADDRESS && *address->host)
         snprintf(value, SETTING_TEXT_MAX, strchr(address->host, ':') ? "[%s]:%s" : "%s:%s",

@@ -188,9 +188,7 @@ static bool make_change(struct settings *settings, struct change *change, struct
 {
     if (!strcmp(change->name, "model") && !models_choose(&owners, change->value, error))
         return false;
-    if (!strcmp(change->name, "board") && *change->value && !board_named(change->value, error))
-        return false;
-    if (!add(settings, change, error))
+    if (!add(settings, change, error) || (*settings->board && !board_named(settings->board, error)))
         return false;
     printf("%s = %s\n", change->name, change->value);
     if (settings_is_flagged(settings, change->name))

@@ -28,6 +28,7 @@ def test_a_plan_for_a_board_needs_no_gpu(cli, model):
     assert plan["available_bytes"] == 13 << 30
     assert plan["total_bytes"] == sum(plan[part] for part in PARTS) + plan["service_bytes"]
     assert "bc250" in cli.refusal(1, "plan", model, "--board", "bc251")
+    assert "Strix Halo" in cli.report("plan", model, "--board", "Strix_Halo")["device"]
 
 
 def test_auto_says_why_it_took_the_cpu(cli, model, tmp_path):
