@@ -211,7 +211,7 @@ bool front_run(const struct settings *settings, const struct front_handover *han
     struct error *lack = &front->served.lack;
     *lack = handover->lack;
     if (*lack->text || !served_open(&front->served, &arena, settings->model, lack)) {
-        if (!link_outlasts_model(settings)) {
+        if (!handover->outlasts_model) {
             *error = *lack;
             arena_free(&arena);
             return false;

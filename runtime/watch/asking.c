@@ -84,7 +84,9 @@ static void restart(struct watch *watch, struct asking *asking)
     struct child *engine = &watch->children[ROLE_ENGINE];
     journal_note(watch, ENTRY_EVENT, "restarting, as asked");
     finish(asking, "restarting the engine");
-    if (!watch->inheritance.served) { // the front too may lack its model
+    // The front too may lack its model, or hold that of a file which has been replaced.
+    struct error changed;
+    if (!watch->inheritance.served || !child_check_model(&watch->inheritance, &changed)) {
         reload_with(watch, &watch->inheritance.settings);
         return;
     }

@@ -37,8 +37,7 @@ struct settings child_settings(const struct inheritance *inheritance, enum rung 
     return settings;
 }
 
-// One child's token ids mean nothing to another that has read a different file.
-static bool check_model_file(const struct inheritance *inheritance, struct error *error)
+bool child_check_model(const struct inheritance *inheritance, struct error *error)
 {
     const char *path = inheritance->settings.model;
     const struct stat *before = &inheritance->model_file;
@@ -50,7 +49,8 @@ static bool check_model_file(const struct inheritance *inheritance, struct error
     if (files_are_one(&now, before) && now.st_size == before->st_size &&
         now.st_mtime == before->st_mtime)
         return true;
-    return FAIL(error, "%s has changed since the service started; restart trivet", path);
+    return FAIL(error, "%s has changed since the service started; 'trivet ctl restart' loads it",
+                path);
 }
 
 // Later engines must have room for the requests that the first accepted; the CPU takes what it can.
@@ -145,8 +145,8 @@ _Noreturn void child_live(enum role role, struct inheritance *inheritance, enum 
     struct error error = {"it gave no cause"};
     bool bad_file = false;
     if (role == ROLE_FRONT) // it may be of use without a model
-        check_model_file(inheritance, &handover->lack);
-    if (role == ROLE_ENGINE && !check_model_file(inheritance, &error))
+        child_check_model(inheritance, &handover->lack);
+    if (role == ROLE_ENGINE && !child_check_model(inheritance, &error))
         link_say(link, REPORT_BAD_FILE, error.text);
     else if (role == ROLE_FRONT ? front_run(&inheritance->settings, handover, &error)
                                 : be_engine(inheritance, rung, link, &bad_file, &error))

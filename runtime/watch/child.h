@@ -27,6 +27,10 @@ struct demand child_demand(const struct runner *runner, const struct settings *s
 // The settings of a process that is to use the device on this rung.
 struct settings child_settings(const struct inheritance *inheritance, enum rung rung);
 
+// Fails unless the model's file is the one that the service started with: one child's token ids
+// mean nothing to another that has read a different file.
+bool child_check_model(const struct inheritance *inheritance, struct error *error);
+
 // Sends this process's log lines to watch.
 void child_log_to(int link);
 

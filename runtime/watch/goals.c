@@ -89,9 +89,16 @@ void goals_climb(struct watch *watch, enum trouble trouble)
         goals_set(watch, GOAL_REBOOT, ENDING_REBOOT);
 }
 
-bool goals_abandon_start(struct watch *watch, const struct error *cause)
+// In a cupboard, or long after the start, nobody would read the error and start the service again.
+bool goals_outlast_model(const struct watch *watch)
 {
     const struct settings *settings = &watch->inheritance.settings;
+    return watch->first_served_at > 0 || *settings->serial || settings->reboot ||
+           !*settings->model || settings->changes_are_new;
+}
+
+bool goals_abandon_start(struct watch *watch, const struct error *cause)
+{
     if (watch->inheritance.served)
         return false;
     if (watch->on_trial) {
@@ -102,7 +109,7 @@ bool goals_abandon_start(struct watch *watch, const struct error *cause)
         goals_set(watch, GOAL_RELOAD, ENDING_STOP);
         return true;
     }
-    if (link_outlasts_model(settings))
+    if (goals_outlast_model(watch))
         return false;
     journal_record(watch, ENTRY_FAULT, "cannot start: %s", cause->text);
     *watch->error = *cause;

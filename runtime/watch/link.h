@@ -61,14 +61,8 @@ struct front_handover {
     int tcp_listener;            // -1 without --listen
     char key[KEY_BYTES_MAX + 1]; // that TCP clients must show; never empty with a TCP listener
     struct error lack;           // why it is not to open the model; else empty
+    bool outlasts_model;         // without one it stays up, for the console
 };
-
-// Whether the service stays up, for its console, when no model will load. In a cupboard nobody
-// would read the error, or start the service again.
-static inline bool link_outlasts_model(const struct settings *settings)
-{
-    return *settings->serial || settings->reboot || !*settings->model || settings->changes_are_new;
-}
 
 // Child to watch. The front has no offer: NULL.
 void link_ready(int link, const struct offer *offer);

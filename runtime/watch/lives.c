@@ -75,6 +75,7 @@ static void start(struct watch *watch, struct child *child)
     struct inheritance *inheritance = &watch->inheritance;
     if (!inheritance->model_file.st_ino) // a missing one may have come
         stat(inheritance->settings.model, &inheritance->model_file);
+    inheritance->listeners.handover.outlasts_model = goals_outlast_model(watch);
     bool lend = child->role == ROLE_ENGINE && watch->loan.output >= 0;
     child->state = lend ? LENT : LOADING;
     child->started_at = clock_seconds();

@@ -140,6 +140,9 @@ void goals_set(struct watch *watch, enum goal goal, enum ending ending);
 void goals_climb(struct watch *watch, enum trouble trouble);
 bool goals_may_lose_boot(const struct watch *watch);
 
+// Whether the service stays up, for its console, when no model will load.
+bool goals_outlast_model(const struct watch *watch);
+
 // A start has failed. Returns true if no other is to be tried with these settings.
 bool goals_abandon_start(struct watch *watch, const struct error *cause);
 

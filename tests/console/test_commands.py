@@ -3,11 +3,15 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 from types import SimpleNamespace
 
+import pytest
+
 from tests.console.wires import PROMPT, Terminal
 from tests.service.server import wait_for
+from tests.service.test_supervision import children
 
 CHANGING = ["restart", "reboot", "bench", "tune", "selftest", "config set slots 1"]
 CHANGING += ["config rollback", "model switch other"]
@@ -174,6 +178,26 @@ def test_a_service_without_a_model_can_be_given_one(serve, model, ctl, data, tmp
         server.answer("/v1/completions", {"prompt": "a", "max_tokens": 1})
     ctl(server, "config rollback")
     wait_for_status(ctl, server, "health +ok.*model +scripted")
+
+
+@pytest.mark.parametrize("victim", ["trivet-engine", "trivet-front"])
+def test_restart_takes_up_a_replaced_model(serve, model, ctl, data, tmp_path, victim):
+    path = shutil.copy(model, tmp_path / "served.gguf")
+    server = serve(path, "--context", 256)
+    path.unlink()
+    os.kill(children(server)[victim], signal.SIGKILL)
+    wait_for_status(ctl, server, "health +failed.*cannot open")
+    ctl(server, "restart")
+    wait_for_status(ctl, server, "health +failed.*none: cannot open")
+    shutil.copy(data / "tiny/qwen3-yarn-tied.Q2_0.gguf", path)
+    ctl(server, "restart")
+    wait_for_status(ctl, server, "health +ok")
+    before = server.get("/v1/models")[1]["data"][0]["id"]
+    shutil.copy(model, tmp_path / "next").rename(path)
+    ctl(server, "restart")
+    wait_for_status(ctl, server, "health +ok.*model +scripted")
+    assert before != "scripted"
+    server.answer("/v1/completions", {"prompt": "a", "max_tokens": 1})
 
 
 def test_ctl_is_a_console_on_a_terminal(serve, model, trivet):
