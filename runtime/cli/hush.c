@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,7 +41,6 @@ static bool hush(const char *root, struct error *error)
 
     // The level must go back however the service ends.
     prctl(PR_SET_PDEATHSIG, 0);
-    signal(SIGTERM, SIG_IGN);
     if (!sysfs_write(root, LEVELS, "1", error))
         return false;
     while (poll(&(struct pollfd){STDOUT_FILENO, 0, 0}, 1, -1) < 0)

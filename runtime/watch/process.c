@@ -52,7 +52,8 @@ static void be_born(pid_t parent, const char *name)
     snprintf(title, sizeof title, "trivet-%s", name);
     prctl(PR_SET_NAME, title);
 
-    // A terminal signals the whole group, and it is for watch to answer.
+    // A terminal, systemd and pkill signal every process, and it is for watch to answer.
+    signal(SIGTERM, SIG_IGN);
     signal(SIGINT, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
     sigset_t none;

@@ -34,7 +34,8 @@ def begin_to_drain(server):
     engine = server.health()["engine_pid"]
     os.kill(engine, signal.SIGSTOP)
     stream = server.stream(COMPLETE, HELLO)
-    server.process.terminate()
+    for pid in (*children(server).values(), server.process.pid):
+        os.kill(pid, signal.SIGTERM)
     wait_for(lambda: server.get("/health")[1]["status"] == "stopping")
     return stream, engine
 

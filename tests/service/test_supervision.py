@@ -82,9 +82,8 @@ def test_a_signal_ends_all_three_in_mid_answer(serve, model, number):
     pids = children(server).values()
     stream = server.stream("/v1/completions", ENDLESS)
     next(stream)
-    if number == signal.SIGINT:  # as from a terminal
-        for pid in pids:
-            os.kill(pid, number)
+    for pid in pids:  # as from a terminal, or systemd
+        os.kill(pid, number)
     server.process.send_signal(number)
     assert server.process.wait(30) == 0
     assert [facts(pid) for pid in pids] == [None, None]
