@@ -155,7 +155,8 @@ bool gpu_choose_device(struct gpu *gpu, bool software, struct error *error)
     uint32_t count = DEVICES_MAX;
     if (vkEnumeratePhysicalDevices(gpu->instance, &count, devices) < 0)
         count = 0;
-    error_set(error, "Vulkan finds no GPU");
+    error_set(error, "Vulkan finds no GPU; if there is one, check its driver and your access to "
+                     "/dev/dri (the group render)");
     int best = software ? 0 : rank_of(VK_PHYSICAL_DEVICE_TYPE_CPU);
     for (uint32_t i = 0; i < count; i++) {
         VkPhysicalDeviceProperties properties;
