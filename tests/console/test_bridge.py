@@ -137,15 +137,17 @@ def test_it_follows_the_service_through_its_ends(serve, model, bridge_to, stalle
         assert (status, reply["error"]["code"]) == (503, "no_board")
 
 
-def test_the_kernel_keeps_off_a_framed_line(serve, model, cable, bridge_to, system):
+def test_the_kernel_keeps_off_a_framed_line(serve, model, cable, ctl, bridge_to, system):
     levels, consoles = system / "proc/sys/kernel/printk", system / "sys/class/tty/console/active"
     consoles.parent.mkdir(parents=True)
     consoles.write_text("tty0 ttyS0\n")
     levels.write_text("7\t4\t1\t7\n")
     server = serve(model, serial=True)
-    with bridge_to():
-        wait_for(lambda: "trivet-errand" not in children(server))
-        assert levels.read_text()[0] == "7"  # the line is none of its consoles
+    os.utime(levels, (0, 0))
+    with bridge_to() as bridge:
+        assert "bridge, at" in ctl(bridge, "status")
+    wait_for(lambda: "console, at" in ctl(server, "status"))
+    assert levels.stat().st_mtime == 0  # the line is none of its consoles
 
     consoles.write_text(f"tty0 {cable.board.resolve().name}\n")
     with bridge_to():
