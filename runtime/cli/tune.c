@@ -1,5 +1,6 @@
 #include "runtime/check/tune.h"
 #include "runtime/base/files.h"
+#include "runtime/base/log.h"
 #include "runtime/cli/command.h"
 #include "runtime/cli/report.h"
 
@@ -53,6 +54,7 @@ static bool tune_and_report(struct runner *runner, const struct settings *settin
     snprintf(folder, sizeof folder, "%s/", settings->state_dir);
     if (*runner->no_gpu.text)
         return FAIL(error, "there is no GPU to tune: %s", runner->no_gpu.text);
+    log_line("tuning %s for about %u s", runner->executor->device, settings->tune_seconds);
     if (!files_make_folders(folder, error) ||
         !care_start(&runner->care, runner->executor, settings, error) ||
         !tune(&tuning, runner, settings->tune_seconds, error))
