@@ -11,6 +11,9 @@
 
 enum { READ_BYTES = 16 * KIB };
 
+// Straight after `trivet serve &` the socket may not be there yet.
+enum { CONNECT_TRIES = 20, BETWEEN_TRIES_MICROSECONDS = 50000 };
+
 struct exchange {
     client_listener *listener;
     void *context;
@@ -19,19 +22,22 @@ struct exchange {
     struct buffer line;
 };
 
-static bool connect_to(int *server, const char *path, struct error *error)
+// Returns -1, with errno set, on failure.
+static int connect_to(const char *path)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (snprintf(address.sun_path, sizeof address.sun_path, "%s", path) >=
-        (int)sizeof address.sun_path)
-        return FAIL(error, "--socket is longer than %zu bytes", sizeof address.sun_path - 1);
-    *server = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (*server >= 0 && connect(*server, (struct sockaddr *)&address, sizeof address) == 0)
-        return true;
-    if (errno == ENOENT || errno == ECONNREFUSED)
-        return FAIL(error, "nothing serves on %s; start 'trivet serve MODEL', or give its --socket",
-                    path);
-    return FAIL(error, "cannot connect to %s: %s", path, strerror(errno));
+        (int)sizeof address.sun_path) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    int server = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (server < 0 || connect(server, (struct sockaddr *)&address, sizeof address) == 0)
+        return server;
+    int cause = errno;
+    close(server);
+    errno = cause;
+    return -1;
 }
 
 // A failure shows when the reply is read, and the server may have said why.
@@ -91,13 +97,22 @@ static bool read_reply(int server, struct exchange *exchange)
            FAIL(exchange->error, "what listens on that socket is not Trivet; check --socket");
 }
 
-int client_connect(const char *socket_path, struct error *error)
+int client_connect(const char *preferred, const char *socket_path, struct error *error)
 {
-    int server = -1;
-    if (connect_to(&server, socket_path, error))
-        return server;
-    if (server >= 0)
-        close(server);
+    for (int tries = 0; tries < CONNECT_TRIES; tries++) {
+        int server = preferred ? connect_to(preferred) : -1;
+        if (server < 0)
+            server = connect_to(socket_path);
+        if (server >= 0)
+            return server;
+        if (errno != ENOENT && errno != ECONNREFUSED) {
+            error_set(error, "cannot connect to %s: %s", socket_path, strerror(errno));
+            return -1;
+        }
+        usleep(BETWEEN_TRIES_MICROSECONDS);
+    }
+    error_set(error, "nothing serves on %s; start 'trivet serve MODEL', or give its --socket",
+              socket_path);
     return -1;
 }
 
@@ -118,6 +133,6 @@ bool client_exchange(int server, const char *route, struct span body, client_lis
 bool client_call(const char *socket_path, const char *route, struct span body,
                  client_listener *listener, void *context, struct error *error)
 {
-    int server = client_connect(socket_path, error);
+    int server = client_connect(NULL, socket_path, error);
     return server >= 0 && client_exchange(server, route, body, listener, context, error);
 }

@@ -7,8 +7,9 @@
 // Gets the data of one event, or the whole body of a reply that is no stream.
 typedef bool client_listener(void *context, struct span data, struct error *error);
 
-// Returns the socket, or -1.
-int client_connect(const char *socket_path, struct error *error);
+// Returns the socket, or -1. `preferred`, unless NULL, is a path to try first. A service that is
+// not there yet gets a second to come.
+int client_connect(const char *preferred, const char *socket_path, struct error *error);
 
 // As client_call, on a socket that it then closes. A signal's handler ends it too.
 bool client_exchange(int server, const char *route, struct span body, client_listener *listener,

@@ -66,9 +66,7 @@ static bool call_on_socket(struct control *control, struct span line, struct err
 {
     char path[SETTING_TEXT_MAX + sizeof CONTROL_SUFFIX];
     snprintf(path, sizeof path, "%s" CONTROL_SUFFIX, control->settings->socket);
-    int server = client_connect(path, error);
-    if (server < 0)
-        server = client_connect(control->settings->socket, error);
+    int server = client_connect(path, control->settings->socket, error);
     return server >= 0 && client_exchange(server, CONSOLE_ROUTE, line, on_event, control, error);
 }
 

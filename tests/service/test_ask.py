@@ -116,3 +116,9 @@ def test_says_when_nothing_serves_or_nothing_is_asked(trivet, tmp_path):
     assert status == 1
     assert f"nothing serves on {tmp_path}/none" in notes
     assert "there is no question" in run_ask(trivet, tmp_path / "none")[2]
+
+
+def test_waits_for_a_service_that_has_only_just_been_started(trivet, server, tmp_path):
+    threading.Timer(0.1, (tmp_path / "late").symlink_to, [server.socket]).start()
+    status, _, notes = run_ask(trivet, tmp_path / "late", "--max-tokens", "1", "Hi")
+    assert status == 0, notes
