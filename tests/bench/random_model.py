@@ -214,7 +214,7 @@ def rotation_keys(shape: Shape, tensors: dict[str, Tensor], kind: Type) -> dict[
 
 def write(
     path: Path,
-    size: str,
+    size: str | Shape,
     kind: Type = Type.PQ2_0,
     *,
     rotated: bool = True,
@@ -223,7 +223,8 @@ def write(
     hollow: bool = False,
 ) -> None:
     """`kind` and `rotated` concern the Bonsai shapes, and `skewed` those with experts."""
-    shape = replace(SHAPES[size], layers=layers or SHAPES[size].layers)
+    shape = SHAPES[size] if isinstance(size, str) else size
+    shape = replace(shape, layers=layers or shape.layers)
     tensors = Weights(shape, kind, skewed=skewed).model()
     keys = architecture_keys(shape) | vocabulary_keys(shape.vocabulary)
     keys["general.name"] = f"Random weights in the shape of {shape.title}"

@@ -4,22 +4,23 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-VECTOR_OPCODE = re.compile(r"(?:^\s*|= |:: )(v_\w+)", re.MULTILINE)
+VECTOR_OPCODE = re.compile(r"[\t ](v_\w+)")
 
 
 class Opcodes(Counter[str]):
     """Vector instructions. Each half of a dual-issue pair counts as one."""
 
-    def starting(self, start: str) -> int:
-        return sum(count for opcode, count in self.items() if opcode.startswith(start))
+    def starting(self, *starts: str) -> int:
+        return sum(count for opcode, count in self.items() if opcode.startswith(starts))
 
 
 @dataclass(frozen=True)
 class Pipeline:
     name: str
     shader: str
-    constants: dict[str, int]
+    constants: Counter[str]  # zero for any that is not named
     statistics: dict[str, int]
+    opcodes: Opcodes
     loops: list[Opcodes]  # one turn of each
 
 
@@ -43,5 +44,6 @@ def parse(name: str, text: str) -> Pipeline:
     counted = sum(1 for line in program.splitlines() if VECTOR_OPCODE.search(line))
     if counted != statistics["VALU"]:
         raise ValueError(f"{name}: read {counted} vector instructions of {statistics['VALU']}")
-    constants = {key: int(value) for key, value in re.findall(r"(\w+)=(\d+)", name)}
-    return Pipeline(name, name.split()[0], constants, statistics, find_loops(program))
+    constants = Counter({key: int(value) for key, value in re.findall(r"(\w+)=(\d+)", name)})
+    opcodes = Opcodes(VECTOR_OPCODE.findall(program))
+    return Pipeline(name, name.split()[0], constants, statistics, opcodes, find_loops(program))

@@ -1,65 +1,34 @@
-"""Compiles the 27B's pipelines for faked AMD chips, prints their counts and checks them."""
+"""Compiles the real models' pipelines for faked AMD chips, prints their counts and checks them."""
 
 import argparse
-import shutil
+import re
 import sys
-import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from image.models.gguf_file import Type
-from tests.bench import random_model
-from tests.isa import listing, rules
+from tests.isa import projection, rules
+from tests.isa.cases import CASES, LISTINGS, Case, compile_all
 from tests.isa.listing import Pipeline
 from tests.isa.rules import PREFILL, Counts
-from tests.static.faked import BC250, BUILD, NO_SHADER_RAN, STRIX_HALO, Board, Machine
+from tests.isa.steps import Parts
 
 BASELINE = Path(__file__).with_name("baseline.txt")
+PAGE = Path(__file__).parents[2] / "docs/projections.md"
 HEADING = "chip      instr VGPRs    LDS waves  shader and constants"
-WIDTHS = (1, 4, 8, PREFILL)
+WIDTHS = (1, 8, PREFILL)
+# These follow from the other constants and the chip.
+IMPLIED = re.compile(r" (UNIT_\w+|CODEBOOK_\w+|EXCHANGED|SIDE|CORE_DEPTH)=\d+")
+
+type Pipelines = dict[tuple[str, str], Pipeline]  # by chip and name
 
 
-@dataclass
-class Case:
-    board: Board
-    profile: str
-    rotated: bool
-    meant: set[str]  # the instructions that its ternary products must use between them
-    pipelines: dict[str, Pipeline] = field(default_factory=dict)
-    ternary: dict[int, list[Pipeline]] = field(default_factory=dict)  # by width
-
-    @property
-    def name(self) -> str:
-        return f"{self.board.chip}-{self.profile}-{'rotated' if self.rotated else 'unrotated'}"
-
-
-CASES = [
-    Case(BC250, "bc250", True, {"v_msad_u8"}),
-    Case(BC250, "bc250", False, {"v_msad_u8"}),
-    Case(STRIX_HALO, "strix-halo", True, {"v_dot4", "v_wmma"}),
-    Case(STRIX_HALO, "strix-halo", False, {"v_dot4", "v_wmma"}),
-    Case(STRIX_HALO, "generic", True, {"v_dot4"}),  # two bits a weight, not five trits a byte
-]
-
-
-def compile_case(case: Case, models: Path) -> None:
-    model = models / f"{case.rotated}.gguf"
-    if not model.exists():  # four layers have every kind of op
-        random_model.write(model, "27B", Type.PQ2_0, rotated=case.rotated, layers=4, hollow=True)
-    root = BUILD / "isa" / case.name
-    shutil.rmtree(root, ignore_errors=True)
-    machine, listings = Machine(root, case.board), root / "listings"
-    listings.mkdir()
-    flags = ("--device", "gpu", "--board", case.profile, "--prefill", PREFILL, "--batch", 64)
-    log = machine.run("bench", model, *flags).stderr
-    if NO_SHADER_RAN not in log:
-        sys.exit(f"{case.name} did not get as far as submitting:\n{log}")
-    for path in listings.glob("* *"):
-        case.pipelines[path.name] = listing.parse(path.name, path.read_text())
-    for line in set((listings / "widths").read_text().splitlines()):
-        width, name = line.split(" ", 1)
-        case.ternary.setdefault(int(width), []).append(case.pipelines[name])
+def pipelines_of(cases: list[Case], compiled: dict[str, Parts]) -> Pipelines:
+    return {
+        (case.board.chip, IMPLIED.sub("", name)): pipeline
+        for case in cases
+        for part in compiled[case.name].values()
+        for name, pipeline in part.pipelines.items()
+    }
 
 
 def read_baseline() -> dict[tuple[str, str], Counts]:
@@ -67,70 +36,97 @@ def read_baseline() -> dict[tuple[str, str], Counts]:
     return {(row[0], row[5]): Counts(*map(int, row[1:5])) for row in rows}
 
 
-def table(pipelines: dict[tuple[str, str], Pipeline]) -> str:
+def baseline_text(pipelines: Pipelines) -> str:
     def in_order(key: tuple[str, str]) -> tuple[str, str, list[int]]:
-        return key[0], pipelines[key].shader, list(pipelines[key].constants.values())
+        return key[0], pipelines[key].shader, list(pipelines[key].constants.values())[1:]
 
     rows = [
         "{} {:7} {:5} {:6} {:5}  {}".format(key[0], *rules.counts(pipelines[key]), key[1])
-        for key in sorted(pipelines, key=in_order)
+        for key in sorted(sorted(pipelines), key=in_order)
     ]
     return "\n".join([HEADING, *rows, ""])
 
 
-def costs(case: Case) -> dict[int, float]:
-    """Where a width has a pipeline for each shape of matrix, the worst."""
-    return {w: max(rules.cost(pipeline, w) for pipeline in case.ternary[w]) for w in WIDTHS}
+def cost(parts: Parts, width: int) -> float:
+    """The worst of the layers' products. Routed ones count if they hold all the rows."""
+    return max(
+        rules.cost(product.pipeline, width)
+        for stage in parts["layer", width].stages
+        for product in stage
+        if rules.is_tiled(product.pipeline) and product.columns >= min(width, projection.ITEM_ROWS)
+    )
 
 
-def bounds(case: Case) -> dict[int, float]:
-    trits = case.ternary[1][0].constants["PACKING"] == rules.PACKING_TRITS
-    return rules.BOUNDS[case.board.chip] if case.rotated and not trits else {}
+def cost_table(cases: list[Case], compiled: dict[str, Parts]) -> list[list[str]]:
+    def cell(case: str) -> str:
+        parts = compiled.get(case)
+        return " / ".join(f"{cost(parts, width):.2f}" for width in WIDTHS) if parts else ""
+
+    models = {case.model.name: case.model for case in cases}
+    return [["Weights", "gfx1013", "gfx1151"]] + [
+        [name, cell(f"gfx1013 bc250 {name}"), cell(f"gfx1151 strix-halo {name}")]
+        for name, model in models.items()
+        if model.widths or not model.shape.experts[0]
+    ]
 
 
-def print_costs(cases: list[Case]) -> None:
-    print("Ternary inner loop: vector instructions per weight and column (bound)")
-    print(f"{'columns':30}", *(f"{width:<13}" for width in WIDTHS))
-    for case in cases:
-        limits = {width: f"({bound:.3f})" for width, bound in bounds(case).items()}
-        cells = [f"{cost:.3f} {limits.get(width, ''):7}" for width, cost in costs(case).items()]
-        print(f"{case.name:30}", *cells)
+def markdown(table: list[list[str]]) -> str:
+    rows = [f"| {' | '.join(row)} |\n" for row in table]
+    return "".join([rows[0], "|---" * len(table[0]) + "|\n", *rows[1:]])
 
 
-def case_faults(case: Case) -> Iterator[str]:
-    used = {rules.product(pipeline)[0] for each in case.ternary.values() for pipeline in each}
-    for opcode in case.meant - used:
-        yield f"{case.name}: no ternary product uses {opcode}"
-    for width, bound in bounds(case).items():
-        if (cost := costs(case)[width]) > bound:
-            yield f"{case.name}: {cost:.3f} instructions at width {width}, over {bound:.3f}"
+def rewrite_page(tables: list[str]) -> None:
+    page = PAGE.read_text()
+    for table in tables:
+        old = re.compile(re.escape(table.splitlines()[0]) + r"\n(\|.*\n)*")
+        page, found = old.subn(table, page)
+        assert found == 1, f"{PAGE} lacks a table's heading"
+    PAGE.write_text(page)
+
+
+def bound_faults(compiled: dict[str, Parts]) -> Iterator[str]:
+    for case in rules.BOUNDS.keys() & compiled.keys():
+        for width, bound in rules.BOUNDS[case].items():
+            found = cost(compiled[case], width)
+            print(f"{case} at width {width}: {found:.3f} instructions; the bound is {bound:.3f}")
+            if found > bound:
+                yield f"{case} is over its bound at width {width}"
+
+
+def profile_faults(compiled: dict[str, Parts]) -> Iterator[str]:
+    for profile, meant in rules.MEANT.items():
+        used = pipelines_of([case for case in CASES if case.profile == profile], compiled).values()
+        for shader, opcode in sorted(meant):
+            if not any(p.shader.startswith(shader) and p.opcodes.starting(opcode) for p in used):
+                yield f"{profile}: no {shader} pipeline uses {opcode}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--only", default="", help="the cases whose names hold this text")
-    choice.add_argument("--rewrite", action="store_true", help="make these counts the baseline")
+    choice.add_argument("--only", default="", help="cases whose 'CHIP PROFILE MODEL' has this text")
+    choice.add_argument("--rewrite", action="store_true", help="renew the baseline and the docs")
     given = parser.parse_args()
     cases = [case for case in CASES if given.only in case.name]
     if not cases:
         parser.error(f"the cases are {', '.join(case.name for case in CASES)}")
-    with tempfile.TemporaryDirectory() as models:
-        for case in cases:
-            compile_case(case, Path(models))
-
-    pipelines = {(c.board.chip, name): p for c in cases for name, p in c.pipelines.items()}
+    compiled = compile_all(cases)
+    pipelines = pipelines_of(cases, compiled)
+    tables = [markdown(cost_table(cases, compiled)), markdown(projection.table(compiled))]
     if given.rewrite:
-        BASELINE.write_text(table(pipelines))
-    print(table(pipelines))
-    print_costs(cases)
+        BASELINE.write_text(baseline_text(pipelines))
+        rewrite_page(tables)
+    print(baseline_text(pipelines))
+    print(f"Vector instructions per weight and column, at widths {WIDTHS}\n{tables[0]}")
+    print(f"Projected tokens a second: alone / 8 streams / prefill\n{tables[1]}")
+
     baseline = read_baseline()
-    faults = [fault for case in cases for fault in case_faults(case)] + [
+    faults = [*bound_faults(compiled), *([] if given.only else profile_faults(compiled))] + [
         f"{' '.join(key)}: {fault}"
         for key, pipeline in sorted(pipelines.items())
         for fault in rules.faults(pipeline, baseline.get(key))
     ]
-    print(f"\n{len(pipelines)} pipelines; their code is in {BUILD}/isa/*/listings", flush=True)
+    print(f"\n{len(pipelines)} pipelines; their code is in {LISTINGS}", flush=True)
     if faults:
         advice = "To accept a rise, run `make isa ISA=--rewrite` and say why in the commit."
         sys.exit("\n".join([*(f"FAIL {fault}" for fault in faults), advice]))

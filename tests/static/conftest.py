@@ -20,7 +20,7 @@ def tiny(data):
     return data / "tiny/qwen35-had1-mtp.PQ2_0.gguf"
 
 
-@pytest.fixture(params=BOARDS, ids=lambda board: board.chip)
+@pytest.fixture(params=BOARDS, ids=lambda board: board.name)
 def board(request):
     return request.param
 

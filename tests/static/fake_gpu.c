@@ -1,11 +1,14 @@
-// A gfx1013 or gfx1151 for the real RADV to drive: the linker puts these functions in place of the
-// kernel's side of DRM. Memory maps, fences signal at once, and no shader runs.
+// An AMD GPU for the real RADV to drive: the linker puts these functions in place of the kernel's
+// side of DRM. Memory maps, fences signal at once, and no shader runs.
 //
 // FAKE_GPU_ROOT names the tree that faked.py makes. The chip and its memory are read from there,
 // and each allocation, submission and compilation adds a line to the file `events` in it.
-// With FAKE_GPU_LOST set, submissions fail as they do after a reset.
+// While it has a file `lost`, submissions fail as they do after a reset. While it has one named
+// `killed`, they succeed and do nothing. One named `trusted` spares it the self-test.
 #include "board/board.h"
 #include "board/sysfs.h"
+#include "runtime/check/selftest.h"
+#include "tests/static/fake_commands.h"
 
 #include <amdgpu_devices.h>
 #include <xf86drm.h>
@@ -19,19 +22,25 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-// Mesa describes neither chip, so each starts as a near relative.
+// Mesa does not describe the first two, so each starts as its near relative.
 static const struct chip {
     uint16_t pci_device;
     const char *relative;
-    uint32_t revision, registers;
-} chips[] = {{0x13fe, "navi10", 0x84, 1024}, {0x1586, "strix1", 0xc1, 1536}};
+    uint32_t revision, registers, flags;
+} chips[] = {
+    {0x13fe, "navi10", 0x84, 1024, AMDGPU_IDS_FLAGS_FUSION},
+    {0x1586, "strix1", 0xc1, 1536, AMDGPU_IDS_FLAGS_FUSION},
+    {0x731f, "navi10", 0x03, 1024, 0},
+    {0x150e, "strix1", 0x11, 1024, AMDGPU_IDS_FLAGS_FUSION},
+};
 
 enum { BUFFERS_MAX = 1 << 20 };
 
 static struct amdgpu_device gpu;
 static struct card card;
-static char node[32]; // a sparse file in which buffer n lies at n << 32
-static int events;
+static int memory; // a sparse file in which buffer n lies at n << 32
+static char node[32];
+static int root_folder, events;
 static uint32_t handles;
 
 static void need(bool met, const char *what)
@@ -74,16 +83,16 @@ static void power_on(void)
     gpu.dev.device_id = chip->pci_device;
     gpu.dev.external_rev = chip->revision;
     gpu.dev.num_shader_visible_vgprs = chip->registers;
-    gpu.dev.ids_flags |= AMDGPU_IDS_FLAGS_FUSION;
+    gpu.dev.ids_flags |= chip->flags;
     gpu.mem.vram = gpu.mem.cpu_accessible_vram = heap("mem_info_vram_total");
     gpu.mem.gtt = heap("mem_info_gtt_total");
 
-    int memory = memfd_create("fake GPU", 0);
+    memory = memfd_create("fake GPU", 0);
     need(ftruncate(memory, (off_t)BUFFERS_MAX << 32) == 0, "no sparse file for its memory");
     snprintf(node, sizeof node, "/proc/self/fd/%d", memory);
-    char path[256];
-    snprintf(path, sizeof path, "%s/events", card.root);
-    events = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    root_folder = open(card.root, O_PATH | O_CLOEXEC);
+    need(root_folder >= 0, "FAKE_GPU_ROOT is no folder");
+    events = openat(root_folder, "events", O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 }
 
 // ACO's entry point. Its arguments pass through unread.
@@ -93,6 +102,19 @@ void __wrap_aco_compile_shader(void *a, void *b, uintptr_t c, void *d, void *e, 
 {
     dprintf(events, "compile\n");
     __real_aco_compile_shader(a, b, c, d, e, f, g);
+}
+
+static bool has_file(const char *name)
+{
+    return faccessat(root_folder, name, F_OK, 0) == 0;
+}
+
+__typeof__(selftest_run) __real_selftest_run;
+
+bool __wrap_selftest_run(struct selftest *test, struct error *error)
+{
+    return has_file("trusted") ? runner_load(test->runner, test->demand, test->show_plan, error)
+                               : __real_selftest_run(test, error);
 }
 
 // Discovery
@@ -205,19 +227,33 @@ static int create_buffer(union drm_amdgpu_gem_create *request)
     return 0;
 }
 
+static int map_buffer(const struct drm_amdgpu_gem_va *request)
+{
+    if (request->operation == AMDGPU_VA_OP_MAP)
+        commands_map(request->va_address, request->map_size,
+                     ((uint64_t)request->handle << 32) + request->offset_in_bo);
+    return 0;
+}
+
 static int submit(const union drm_amdgpu_cs *request)
 {
-    if (getenv("FAKE_GPU_LOST"))
+    if (has_file("lost"))
         return ECANCELED;
     const struct drm_amdgpu_cs_chunk *const *chunks = (const void *)request->in.chunks;
-    uint32_t engine = AMDGPU_HW_IP_NUM;
-    for (uint32_t i = 0; i < request->in.num_chunks; i++)
-        if (chunks[i]->chunk_id == AMDGPU_CHUNK_ID_IB)
-            engine = ((const struct drm_amdgpu_cs_chunk_ib *)chunks[i]->chunk_data)->ip_type;
-    dprintf(events, "submit %s\n",
+    uint32_t engine = AMDGPU_HW_IP_NUM, dispatches = 0;
+    for (uint32_t i = 0; i < request->in.num_chunks; i++) {
+        if (chunks[i]->chunk_id != AMDGPU_CHUNK_ID_IB)
+            continue;
+        const struct drm_amdgpu_cs_chunk_ib *commands = (const void *)chunks[i]->chunk_data;
+        engine = commands->ip_type;
+        if (!has_file("killed"))
+            dispatches += commands_run(memory, commands->va_start, commands->ib_bytes / 4);
+    }
+    dprintf(events, "submit %s %u\n",
             engine == AMDGPU_HW_IP_GFX       ? "graphics"
             : engine == AMDGPU_HW_IP_COMPUTE ? "compute"
-                                             : "other");
+                                             : "other",
+            dispatches);
     return 0;
 }
 
@@ -245,6 +281,8 @@ static int serve(unsigned number, void *argument)
         request->out.addr_ptr = (uint64_t)request->in.handle << 32;
         return 0;
     }
+    case DRM_COMMAND_BASE + DRM_AMDGPU_GEM_VA:
+        return map_buffer(argument);
     case DRM_COMMAND_BASE + DRM_AMDGPU_CS:
         return submit(argument);
     default:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 BUILD = Path(__file__).parents[2] / "build"
-PROGRAM = BUILD / "static/trivet-faked"
 MIB, GIB = 1 << 20, 1 << 30
-NO_SHADER_RAN = "did not write the job's serial number"  # how every submission ends
+NO_SERIAL = "did not write the job's serial number"  # how a killed job ends
 
 
 @dataclass(frozen=True)
 class Board:
+    name: str
     chip: str
     pci_device: int
     carve_out: int
@@ -20,14 +20,16 @@ class Board:
     ram: int
 
 
-BC250 = Board("gfx1013", 0x13FE, carve_out=512 * MIB, gtt=16 * GIB, ram=15200 * MIB)
-STRIX_HALO = Board("gfx1151", 0x1586, carve_out=512 * MIB, gtt=124 * GIB, ram=125 * GIB)
+BC250 = Board("bc250", "gfx1013", 0x13FE, 512 * MIB, gtt=16 * GIB, ram=15200 * MIB)
+STRIX_HALO = Board("strix-halo", "gfx1151", 0x1586, 512 * MIB, gtt=124 * GIB, ram=125 * GIB)
+RDNA1 = Board("rdna1", "gfx1010", 0x731F, 8 * GIB, gtt=8 * GIB, ram=16 * GIB)
+STRIX_POINT = Board("strix-point", "gfx1150", 0x150E, 512 * MIB, gtt=30 * GIB, ram=31 * GIB)
 BOARDS = [BC250, STRIX_HALO]
 
 
 class Machine:
-    def __init__(self, root: Path, board: Board) -> None:
-        self.root, self.state = root, root / "state"
+    def __init__(self, root: Path, board: Board, program: str = "trivet-faked") -> None:
+        self.root, self.state, self.program = root, root / "state", BUILD / "static" / program
         self.card = root / "sys/bus/pci/drivers/amdgpu/0000:04:00.0"
         files = {
             self.card / "vendor": "0x1002",
@@ -43,13 +45,18 @@ class Machine:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(f"{value}\n")
 
+    def kill_jobs(self) -> "Machine":
+        """So a run ends at its first submission: pipelines compiled, memory taken, none loaded."""
+        (self.root / "killed").touch()
+        return self
+
     def environment(self, **more: str) -> dict[str, str]:
         """Without the caller's RADV_* and ACO_*, which would change the code."""
         state = {name: str(self.root) for name in ("HOME", "XDG_RUNTIME_DIR", "FAKE_GPU_ROOT")}
         return state | {"PATH": os.devnull} | more
 
     def command(self, *arguments: object) -> list[str]:
-        return [str(word) for word in (PROGRAM, *arguments, "--state-dir", self.state)]
+        return [str(word) for word in (self.program, *arguments, "--state-dir", self.state)]
 
     def run(self, *arguments: object, **environment: str) -> subprocess.CompletedProcess[str]:
         (self.root / "events").unlink(missing_ok=True)

@@ -1,44 +1,84 @@
-"""The static program on faked boards. No shader runs, so no run gets past loading."""
+"""The static program on faked boards. No shader runs, so every token is 0."""
 
 import json
 import os
+import re
+import subprocess
 from dataclasses import replace
 
 import pytest
 
+from image.models.gguf_file import Type
+from tests.bench import random_model
+from tests.bench.shapes import SHAPES
 from tests.service.server import Server, wait_for
-from tests.static.faked import BC250, GIB, MIB, NO_SHADER_RAN, STRIX_HALO, Machine
+from tests.static.faked import BC250, GIB, MIB, NO_SERIAL, RDNA1, STRIX_HALO, STRIX_POINT, Machine
 
 MEANT = {
-    BC250: ("(RADV GFX1013), profile bc250", "graphics"),  # its compute queue is broken
-    STRIX_HALO: ("(RADV STRIX_HALO), profile strix-halo", "compute"),
+    BC250: ("GFX1013", "graphics"),  # its compute queue is broken
+    STRIX_HALO: ("STRIX_HALO", "compute"),
+    RDNA1: ("NAVI10", "compute"),
+    STRIX_POINT: ("STRIX1", "compute"),
 }
+ONE_STREAM = ("--prefill", 0, "--batch", 1)
 STOCK_BC250 = replace(BC250, carve_out=8 * GIB, gtt=3750 * MIB, ram=7500 * MIB)
 
 
-def bench(machine, model, *flags, **environment):
-    result = machine.run("bench", model, "--prefill", 0, "--batch", 1, *flags, **environment)
+def bench(machine, model, *flags):
+    """The log of a run that gets no further than its first submission."""
+    result = machine.kill_jobs().run("bench", model, *ONE_STREAM, *flags)
     assert result.returncode == 1, result.stderr
     return result.stderr
 
 
-def test_it_picks_the_boards_profile_and_queue(machine, board, tiny):
-    device, queue = MEANT[board]
-    assert device in bench(machine, tiny)
-    assert machine.events("submit") == [["submit", queue]]
+@pytest.mark.parametrize("board", MEANT, ids=lambda board: board.name)
+def test_steps_go_to_the_boards_queue_in_its_profile(machine, board, tiny):
+    chip, queue = MEANT[board]
+    result = machine.run("bench", tiny, *ONE_STREAM, "--tokens", 50, "--repeats", 1)
+    assert result.returncode == 0, result.stderr
+    assert f"(RADV {chip}), profile {board.name}" in result.stderr
+    submissions = machine.events("submit")
+    assert {words[1] for words in submissions} == {queue}
+    assert sum(int(dispatches) > 20 for _, _, dispatches in submissions) >= 50  # steps' layers
 
 
 def test_a_fence_that_signals_without_the_work_is_a_failure(machine, tiny):
-    assert NO_SHADER_RAN in bench(machine, tiny)
+    assert NO_SERIAL in bench(machine, tiny)
 
 
 def test_a_lost_device_is_reported(machine, tiny):
-    assert "the GPU was lost" in bench(machine, tiny, FAKE_GPU_LOST="1").splitlines()[-1]
+    (machine.root / "lost").touch()
+    assert "the GPU was lost" in bench(machine, tiny).splitlines()[-1]
+
+
+def test_the_self_test_refuses_a_gpu_that_computes_nothing(machine, tiny):
+    result = machine.run("selftest", tiny)
+    assert result.returncode == 1
+    assert re.search(r"FAIL units +(\d+) of \1 workgroups miscomputed", result.stdout)
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("lost", "the GPU was lost"), ("killed", NO_SERIAL)])
+def test_an_answer_outlasts_a_fault_in_mid_service(machine, tiny, fault, cause):
+    command = machine.command("serve", tiny, "--slots", 1, "--cpu-fallback", "off")
+    (machine.root / "trusted").touch()
+    server = Server(command, machine.root, machine.environment())
+    try:
+        first = server.wait_until_ready().health()
+        (machine.root / fault).touch()
+        request = {"prompt": [1, 2, 3], "max_tokens": 5, "ignore_eos": True}
+        waiting = server.send("/v1/completions", request)
+        wait_for(lambda: cause in server.log())
+        (machine.root / fault).unlink()
+        assert json.load(waiting.getresponse())["usage"]["completion_tokens"] == 5
+        assert server.health()["device"] == first["device"]
+        assert server.health()["engine_pid"] != first["engine_pid"]
+    finally:
+        assert server.stop() == 0
 
 
 def test_the_pipeline_cache_spares_the_compiler(machine, tiny):
     def compiled():
-        assert NO_SHADER_RAN in bench(machine, tiny)
+        assert NO_SERIAL in bench(machine, tiny)
         return len(machine.events("compile"))
 
     first = compiled()
@@ -55,7 +95,7 @@ def test_the_pipeline_cache_spares_the_compiler(machine, tiny):
 def test_serve_lays_out_the_27b(machine, board, bonsai):
     plan = json.loads(machine.run("plan", bonsai, "--json").stdout)
     assert plan["context"] >= 32768
-    assert NO_SHADER_RAN in machine.run("serve", bonsai).stderr
+    assert NO_SERIAL in machine.kill_jobs().run("serve", bonsai).stderr
     taken = machine.allocated_bytes()
     # The driver's command buffers and code are outside the plan, and within the budget's reserve.
     planned = plan["total_bytes"] - plan["service_bytes"]
@@ -67,12 +107,30 @@ def test_a_dead_gpu_costs_a_reboot_at_once_only_where_no_reset_works(machine, bo
     sysrq = machine.root / "proc/sysrq-trigger"
     sysrq.touch()
     command = machine.command("serve", tiny, "--reboot", "on", "--system-root", machine.root)
+    (machine.root / "trusted").touch()
     server = Server(command, machine.root, machine.environment())
     try:
         wait_for(lambda: sysrq.read_text() == "b")
     finally:
         server.stop()
-    assert server.log().count(NO_SHADER_RAN) == (1 if board is BC250 else 3)
+    assert server.log().count(NO_SERIAL) == (1 if board is BC250 else 3)
+
+
+def test_100_gb_load_through_a_small_window(tmp_path):
+    """Each matrix of experts is 4.5 GiB, more than one allocation holds."""
+    model, machine = tmp_path / "huge.gguf", Machine(tmp_path, STRIX_HALO)
+    sizes = {"width": 4096, "ffn": 4096, "experts": (512, 8), "vocabulary": 1024}
+    shape = replace(SHAPES["coder"], mix={"": Type.Q4_K}, **sizes)
+    random_model.write(model, shape, layers=7, hollow=True)
+    model_bytes = model.stat().st_size
+    assert model_bytes > 100e9
+    command = machine.command("bench", model, *ONE_STREAM, "--tokens", 1, "--repeats", 1)
+    with subprocess.Popen(command, env=machine.environment()) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    model.unlink()
+    assert status == 0
+    assert model_bytes <= machine.allocated_bytes() < 1.01 * model_bytes
+    assert usage.ru_maxrss << 10 < 512 * MIB  # most of it the compiler's
 
 
 def test_a_model_too_large_is_refused_before_memory_is_taken(tmp_path, bonsai):
@@ -103,7 +161,7 @@ def test_no_more_heat_without_a_thermometer(bc250, clock_commands, tiny, flags):
     (bc250.card / "hwmon/hwmon0/temp1_input").write_text("655000\n")
     assert "need a working thermometer" in bench(bc250, tiny, *flags)
     assert clock_commands() == []
-    assert NO_SHADER_RAN in bench(bc250, tiny)
+    assert NO_SERIAL in bench(bc250, tiny)
 
 
 def test_extra_units_are_tried_only_on_a_real_bc250(machine, board, tiny):
