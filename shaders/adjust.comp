@@ -13,8 +13,9 @@ void main()
     draw_record draw = load_draw_record(args.host_draws, own);
     for (uint i = thread; i < draw.adjustment_count; i += THREADS) {
         uint at = 3 * (draw.first_adjustment + i), token = load_uint(args.adjustments, at);
-        float repetition = load_float(args.adjustments, at + 1), logit = ITEM(float, own_logits(), token);
-        ITEM(float, own_logits(), token) =
-            (logit > 0 ? logit / repetition : logit * repetition) + load_float(args.adjustments, at + 2);
+        float repetition = load_float(args.adjustments, at + 1),
+              logit = ITEM(float, own_logits(), token);
+        ITEM(float, own_logits(), token) = (logit > 0 ? logit / repetition : logit * repetition) +
+                                           load_float(args.adjustments, at + 2);
     }
 }

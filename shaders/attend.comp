@@ -51,16 +51,19 @@ float add_score(float score, uint64_t query, uint first, uvec4 keys[KEY_DEPTH])
                 sum = sum + float(run.x) + float(run.y);
                 run = f16vec2(0);
             }
-        } else UNROLLED(part, 2) {
-            vec4 q = load_vec4(query, 2 * (first + d) + part);
-            vec4 k = vec4(unpackHalf2x16(keys[d][2 * part]), unpackHalf2x16(keys[d][2 * part + 1]));
-            UNROLLED(i, 4) sum = fma(q[i], k[i], sum);
-        }
+        } else
+            UNROLLED(part, 2) {
+                vec4 q = load_vec4(query, 2 * (first + d) + part);
+                vec4 k =
+                    vec4(unpackHalf2x16(keys[d][2 * part]), unpackHalf2x16(keys[d][2 * part + 1]));
+                UNROLLED(i, 4) sum = fma(q[i], k[i], sum);
+            }
     }
     return sum;
 }
 
-// Leaves exp2(score - largest so far) in `terms`, and in factors[].x what earlier sums must shrink by.
+// Leaves exp2(score - largest so far) in `terms`, and in factors[].x what earlier sums must shrink
+// by.
 void weigh_keys(uint64_t page, uint first_position)
 {
     uint key = thread_index();
@@ -70,8 +73,10 @@ void weigh_keys(uint64_t page, uint first_position)
         [[dont_unroll]] for (uint first = 0; first < HEAD / 8; first += KEY_DEPTH) {
             uvec4 keys[KEY_DEPTH];
             UNROLLED(d, KEY_DEPTH) keys[d] = load_uvec4(page, (first + d) * PAGE_TOKENS + key);
-            UNROLLED(q, QUERIES) scores[q] = add_score(
-                scores[q], query_address(first_index + row_of(q), first_head + q % HEADS), first, keys);
+            UNROLLED(q, QUERIES)
+                scores[q] = add_score(
+                    scores[q], query_address(first_index + row_of(q), first_head + q % HEADS),
+                    first, keys);
         }
     }
     UNROLLED(q, QUERIES) {
@@ -111,14 +116,17 @@ vec2 add_values(vec2 before, uint query, uint first, uvec4 values[VALUE_DEPTH])
 {
     precise vec2 sum = before;
     precise f16vec2 run = f16vec2(0);
-    UNROLLED(d, VALUE_DEPTH) UNROLLED(i, 4) {
-        if (HALF != 0) {
-            float16_t term = unpackFloat2x16(terms[query][first / 2 + d / 2][d % 2 * 2 + i / 2])[i % 2];
-            run = fma(f16vec2(term), unpackFloat2x16(values[d][i]), run);
-        } else {
-            sum = fma(uintBitsToFloat(terms[query][first + d][i]).xx, unpackHalf2x16(values[d][i]), sum);
+    UNROLLED(d, VALUE_DEPTH)
+        UNROLLED(i, 4) {
+            if (HALF != 0) {
+                float16_t term =
+                    unpackFloat2x16(terms[query][first / 2 + d / 2][d % 2 * 2 + i / 2])[i % 2];
+                run = fma(f16vec2(term), unpackFloat2x16(values[d][i]), run);
+            } else {
+                sum = fma(uintBitsToFloat(terms[query][first + d][i]).xx,
+                          unpackHalf2x16(values[d][i]), sum);
+            }
         }
-    }
     if (HALF != 0)
         sum = fma(vec2(run), vec2(HALF_HEADROOM), sum);
     return sum;
@@ -134,10 +142,12 @@ void sum_values(uint64_t page, uint first_position)
     }
     [[dont_unroll]] for (uint first = 0; 4 * first < keys; first += VALUE_DEPTH) {
         uvec4 values[VALUE_DEPTH];
-        UNROLLED(d, VALUE_DEPTH) values[d] = load_uvec4(page + KEY_BYTES, (first + d) * PAIRS + pair);
+        UNROLLED(d, VALUE_DEPTH)
+            values[d] = load_uvec4(page + KEY_BYTES, (first + d) * PAIRS + pair);
         // What lies past the last key is stale, and even zero times a NaN would spoil the sum.
         if (4 * (first + VALUE_DEPTH) > keys)
-            UNROLLED(d, VALUE_DEPTH) UNROLLED(i, 4) values[d][i] = 4 * (first + d) + i < keys ? values[d][i] : 0;
+            UNROLLED(d, VALUE_DEPTH)
+                UNROLLED(i, 4) values[d][i] = 4 * (first + d) + i < keys ? values[d][i] : 0;
         UNROLLED(i, OWN) sums[i] = add_values(sums[i], own_query(i), first, values);
     }
 }
@@ -145,7 +155,8 @@ void sum_values(uint64_t page, uint first_position)
 // The place of a query's result among all heads of all partial results.
 uint result_index(uint query, uint partial)
 {
-    return (first_row.first_partial + partial + query / HEADS) * args.heads + first_head + query % HEADS;
+    return (first_row.first_partial + partial + query / HEADS) * args.heads + first_head +
+           query % HEADS;
 }
 
 // Writes the finished partial result, or merges it into what this workgroup wrote before.
@@ -180,7 +191,8 @@ void main()
         step_counts counts = load_step_counts(args.counts, 0);
         if (first_index >= (SPLIT != 0 ? counts.split_rows : counts.rows))
             return;
-        first_index = SPLIT != 0 ? load_uint(args.split_rows, first_index) : counts.rows - 1 - first_index;
+        first_index =
+            SPLIT != 0 ? load_uint(args.split_rows, first_index) : counts.rows - 1 - first_index;
     }
     first_row = load_step_row(args.rows, first_index);
     if (first_row.split != min(SPLIT, 1) || first_row.index_in_run % ROWS != 0)
@@ -190,14 +202,17 @@ void main()
     kv_head = first_head / (args.heads / args.kv_heads);
 
     uint pages = DIVIDE_UP(first_row.position + row_count, PAGE_TOKENS);
-    uint first_page = (first_row.position + 1 - min(args.window, first_row.position + 1)) / PAGE_TOKENS;
+    uint first_page =
+        (first_row.position + 1 - min(args.window, first_row.position + 1)) / PAGE_TOKENS;
     uint end = min(SPLIT != 0 ? gl_WorkGroupID.z + 1 : args.spread, pages);
     vec2 merged = NO_KEYS;
     [[dont_unroll]] for (uint partial = gl_WorkGroupID.z; partial < end; partial++) {
         if (thread_index() < QUERIES)
             statistics[thread_index()] = NO_KEYS;
         UNROLLED(i, OWN) sums[i] = vec2(0);
-        [[dont_unroll]] for (uint index = partial + DIVIDE_UP(max(first_page, partial) - partial, args.spread) * args.spread;
+        [[dont_unroll]] for (uint index = partial + DIVIDE_UP(max(first_page, partial) - partial,
+                                                              args.spread) *
+                                                        args.spread;
                              index < pages; index += args.spread) {
             uint64_t page = head_page(first_row, index, kv_head);
             weigh_keys(page, index * PAGE_TOKENS);

@@ -35,11 +35,12 @@ void list_chunks(uint lowest)
     for (uint item = thread_index(); item < chunk_count * CHUNK_QUADS; item += THREADS) {          \
         uint quad = chunks[item / CHUNK_QUADS] * CHUNK_QUADS + item % CHUNK_QUADS;                 \
         vec4 logits = logit_quad(quad);                                                            \
-        UNROLLED(e, 4) if (rank_of(logits[e]) >= (lowest)) {                                       \
-            uint token = 4 * quad + e;                                                             \
-            float logit = logits[e];                                                               \
-            body;                                                                                  \
-        }                                                                                          \
+        UNROLLED(e, 4)                                                                             \
+            if (rank_of(logits[e]) >= (lowest)) {                                                  \
+                uint token = 4 * quad + e;                                                         \
+                float logit = logits[e];                                                           \
+                body;                                                                              \
+            }                                                                                      \
     }
 
 void tally(float value, uint weight, uint prefix, int shift)
@@ -80,7 +81,10 @@ uint raise_floor(uint lowest, uint method, uint wanted, float unit)
             for (uint chunk = thread_index(); chunk < CHUNKS; chunk += THREADS)
                 tally(peak_of(chunk), 1, prefix, shift);
         else
-            FOR_EACH_KEPT(lowest, tally(logit, method == COUNT_LOGITS ? 1 : uint(exp(logit - largest) * unit + 0.5), prefix, shift))
+            FOR_EACH_KEPT(
+                lowest,
+                tally(logit, method == COUNT_LOGITS ? 1 : uint(exp(logit - largest) * unit + 0.5),
+                      prefix, shift))
         barrier();
         if (gl_SubgroupID == 0)
             find_byte(wanted);
@@ -120,7 +124,8 @@ uint filtered_floor()
         // A coarse sum, which cannot overflow, picks the unit that fills 31 bits.
         const float COARSE = float((1u << 31) / VOCABULARY);
         float unit = 2147483648.0 * COARSE / (kept_mass(lowest, COARSE) + 0.5 * VOCABULARY);
-        lowest = raise_floor(lowest, WEIGH_LOGITS, max(uint(ceil(kept_mass(lowest, unit) * draw.top_p)), 1), unit);
+        lowest = raise_floor(lowest, WEIGH_LOGITS,
+                             max(uint(ceil(kept_mass(lowest, unit) * draw.top_p)), 1), unit);
     }
     return draw.min_p > 0 ? max(lowest, rank_of(largest + min(log(draw.min_p), 0))) : lowest;
 }

@@ -9,7 +9,11 @@
 #include "shaders/interface.h"
 
 #define CONSTANT(id, name, value) layout(constant_id = id) const uint name = value;
-#define ARGUMENTS(type) layout(push_constant, scalar) uniform Arguments { type args; };
+#define ARGUMENTS(type)                                                                            \
+    layout(push_constant, scalar) uniform Arguments                                                \
+    {                                                                                              \
+        type args;                                                                                 \
+    };
 
 layout(local_size_x_id = 0) in;
 const uint THREADS = gl_WorkGroupSize.x;
@@ -24,19 +28,31 @@ const float LOG2_E = 1.44269504089;
 #define UNROLLED(i, count) [[unroll]] for (uint i = 0; i < (count); i++)
 
 // Calls f(0) to f(3), for loops too long for NVIDIA's compiler to unroll, whatever it is asked.
-#define EACH_OF_FOUR(f) f(0); f(1); f(2); f(3)
+#define EACH_OF_FOUR(f)                                                                            \
+    f(0);                                                                                          \
+    f(1);                                                                                          \
+    f(2);                                                                                          \
+    f(3)
 
 // load_T(base, i) reads item i of memory that this dispatch does not write. A 64-bit base with a
 // 32-bit offset is one instruction on AMD, and a scalar one where both are uniform.
 #define READABLE(type, bytes, alignment)                                                           \
-    layout(buffer_reference, scalar, buffer_reference_align = alignment)                           \
-    restrict readonly buffer Read_##type { type value; };                                          \
-    type load_##type(uint64_t base, uint i) { return Read_##type(base + i * bytes).value; }
+    layout(buffer_reference, scalar,                                                               \
+           buffer_reference_align = alignment) restrict readonly buffer Read_##type                \
+    {                                                                                              \
+        type value;                                                                                \
+    };                                                                                             \
+    type load_##type(uint64_t base, uint i)                                                        \
+    {                                                                                              \
+        return Read_##type(base + i * bytes).value;                                                \
+    }
 
 // ITEM(T, base, i) is item i of memory that it may write.
 #define WRITABLE(type, bytes)                                                                      \
-    layout(buffer_reference, scalar, buffer_reference_align = bytes)                               \
-    buffer Write_##type { type value; };                                                           \
+    layout(buffer_reference, scalar, buffer_reference_align = bytes) buffer Write_##type           \
+    {                                                                                              \
+        type value;                                                                                \
+    };                                                                                             \
     const uint BYTES_##type = bytes;
 #define ITEM(type, base, i) Write_##type((base) + (i) * BYTES_##type).value
 

@@ -1,7 +1,8 @@
 #version 460
-// The gated delta net of one run, as a loop over its tokens with the state in registers. A workgroup
-// takes VALUES rows of one head's state; eight lanes share OWN_VALUES of them. The convolution, the
-// gates and the lengths of q and k are worked out for TOKENS tokens at a time, in shared memory.
+// The gated delta net of one run, as a loop over its tokens with the state in registers. A
+// workgroup takes VALUES rows of one head's state; eight lanes share OWN_VALUES of them. The
+// convolution, the gates and the lengths of q and k are worked out for TOKENS tokens at a time, in
+// shared memory.
 //
 // A slot's tail holds the raw inputs of the three rows before its stored state and of the pending
 // rows after it. Accepted pending rows are simply the loop's first tokens, with no output. Tails
@@ -35,7 +36,8 @@ bool in_tail(uint i)
 uint64_t raw_row(uint i)
 {
     return in_tail(i) ? tail_row(run.tail, i)
-                      : row_address(args.projected, run.first_row + i - DELTA_HISTORY - run.replayed, args.stride);
+                      : row_address(args.projected,
+                                    run.first_row + i - DELTA_HISTORY - run.replayed, args.stride);
 }
 
 vec4 raw_channels(uint i, uint quad)
@@ -54,13 +56,15 @@ float softplus(float x)
 {
     // log(1 + small) loses the small part's digits.
     precise float small = exp(-abs(x));
-    precise float result = max(x, 0) + (small < 0.01 ? small * (1 - small * (0.5 - small / 3)) : log(1 + small));
+    precise float result =
+        max(x, 0) + (small < 0.01 ? small * (1 - small * (0.5 - small / 3)) : log(1 + small));
     return result;
 }
 
 void stage(uint first, uint count)
 {
-    uint key_head = head / args.neighbours % args.key_heads, last_first = THREADS - 1 - thread_index();
+    uint key_head = head / args.neighbours % args.key_heads,
+         last_first = THREADS - 1 - thread_index();
     if (last_first < count) {
         uint i = first + last_first + DELTA_HISTORY;
         precise float rate = load_float(args.decay_rate, head) *
@@ -87,7 +91,8 @@ void stage(uint first, uint count)
         uint item = min((turn * THREADS + thread_index()) / DELTA_LANES, 2 * TOKENS - 1);
         precise vec4 squares = vec4(0);
         UNROLLED(i, OWN_QUADS) {
-            vec4 x = staged[item / 2][item % 2 * QUADS + i * DELTA_LANES + thread_index() % DELTA_LANES];
+            vec4 x =
+                staged[item / 2][item % 2 * QUADS + i * DELTA_LANES + thread_index() % DELTA_LANES];
             squares = fma(x, x, squares);
         }
         precise float shrink = inversesqrt(lanes_sum(total(squares), DELTA_LANES) + args.epsilon);
@@ -117,29 +122,35 @@ void advance(uint token, uint staged_token)
         q[i] = staged[staged_token][i * DELTA_LANES + lane];
         k[i] = staged[staged_token][QUADS + i * DELTA_LANES + lane];
     }
-    float decay = gates[staged_token].x, beta = gates[staged_token].y, key_shrink = shrinks[staged_token][1];
+    float decay = gates[staged_token].x, beta = gates[staged_token].y,
+          key_shrink = shrinks[staged_token][1];
     precise float results[OWN_VALUES];
     UNROLLED(v, OWN_VALUES) {
         float wanted = staged[staged_token][2 * QUADS + own_value(v) / 4][own_value(v) % 4];
-        precise float change = fma(state_times(v, k), -decay * key_shrink, wanted) * (beta * key_shrink);
+        precise float change =
+            fma(state_times(v, k), -decay * key_shrink, wanted) * (beta * key_shrink);
         UNROLLED(i, OWN_QUADS) {
             precise vec4 updated = fma(k[i], vec4(change), state[v][i] * decay);
             state[v][i] = updated;
         }
         results[v] = state_times(v, q) * (shrinks[staged_token][0] * inversesqrt(float(HEAD)));
     }
-    if (lane == 0 && token >= run.replayed) UNROLLED(v, OWN_VALUES)
-        ITEM(float, row_address(args.mixed, run.first_row + token - run.replayed, args.value_heads * HEAD),
-             head * HEAD + first_value + own_value(v)) = results[v];
+    if (lane == 0 && token >= run.replayed)
+        UNROLLED(v, OWN_VALUES)
+            ITEM(float,
+                 row_address(args.mixed, run.first_row + token - run.replayed,
+                             args.value_heads * HEAD),
+                 head *HEAD + first_value + own_value(v)) = results[v];
 }
 
 #define STORED_STATE(v, i)                                                                         \
-    ITEM(vec4, row_address(args.states, run.slot * args.value_heads + head, HEAD * HEAD),          \
+    ITEM(vec4, row_address(args.states, run.slot *args.value_heads + head, HEAD * HEAD),           \
          (first_value + own_value(v)) * QUADS + i * DELTA_LANES + thread_index() % DELTA_LANES)
 
 void store_state()
 {
-    UNROLLED(v, OWN_VALUES) UNROLLED(i, OWN_QUADS) STORED_STATE(v, i) = state[v][i];
+    UNROLLED(v, OWN_VALUES)
+        UNROLLED(i, OWN_QUADS) STORED_STATE(v, i) = state[v][i];
 }
 
 // The run's workgroups share the copying evenly, whichever channels they use themselves.
@@ -147,12 +158,14 @@ void write_tail(uint settled)
 {
     uint quads = channels / 4, width = quads + 2 * args.value_heads;
     [[dont_unroll]] for (uint item = gl_WorkGroupID.x * THREADS + thread_index();
-                         item < (DELTA_HISTORY + run.pending) * width; item += gl_NumWorkGroups.x * THREADS) {
+                         item < (DELTA_HISTORY + run.pending) * width;
+                         item += gl_NumWorkGroups.x * THREADS) {
         uint row = item / width, place = item % width;
         if (place < quads)
             ITEM(vec4, tail_row(run.tail ^ 1, row), place) = raw_channels(settled + row, place);
         else
-            ITEM(float, tail_row(run.tail ^ 1, row), channels + place - quads) = raw_gate(settled + row, place - quads);
+            ITEM(float, tail_row(run.tail ^ 1, row), channels + place - quads) =
+                raw_gate(settled + row, place - quads);
     }
 }
 
@@ -164,10 +177,11 @@ void main()
     head = gl_WorkGroupID.x / (HEAD / VALUES);
     first_value = gl_WorkGroupID.x % (HEAD / VALUES) * VALUES;
     channels = (2 * args.key_heads + args.value_heads) * HEAD;
-    UNROLLED(v, OWN_VALUES) UNROLLED(i, OWN_QUADS) {
-        vec4 stored = STORED_STATE(v, i);
-        state[v][i] = run.fresh != 0 ? vec4(0) : stored;
-    }
+    UNROLLED(v, OWN_VALUES)
+        UNROLLED(i, OWN_QUADS) {
+            vec4 stored = STORED_STATE(v, i);
+            state[v][i] = run.fresh != 0 ? vec4(0) : stored;
+        }
 
     uint tokens = run.replayed + run.rows, settled = tokens - run.pending;
     write_tail(settled);

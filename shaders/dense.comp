@@ -35,32 +35,40 @@ void main()
         return;
     const uint EIGHTS = INPUTS / 8;
     precise float sums[COLUMNS][SUMS];
-    UNROLLED(c, COLUMNS) UNROLLED(r, SUMS) sums[c][r] = 0;
+    UNROLLED(c, COLUMNS)
+        UNROLLED(r, SUMS) sums[c][r] = 0;
     [[dont_unroll]] for (uint first = thread_index(); first < EIGHTS; first += DEPTH * THREADS) {
         mat2x4 weights[DEPTH][ROWS];
-        UNROLLED(d, DEPTH) UNROLLED(r, ROWS) weights[d][r] = load_eight(r, min(first + d * THREADS, EIGHTS - 1));
-        UNROLLED(d, DEPTH) UNROLLED(c, COLUMNS) UNROLLED(part, 2) {
-            uint index = first + d * THREADS;
-            uint quad = 2 * min(index, EIGHTS - 1) + part, column = min(feed_column(c), args.columns - 1);
-            vec4 x = load_vec4(row_address(args.feed, column, INPUTS), quad);
-            x = d == 0 || index < EIGHTS ? x : vec4(0);
-            if (NORMED != 0) {
-                UNROLLED(e, 4) sums[c][SUMS - 1] = fma(x[e], x[e], sums[c][SUMS - 1]);
-                x *= load_vec4(args.norm, quad);
-            }
-            UNROLLED(r, ROWS) UNROLLED(e, 4) sums[c][r] = fma(weights[d][r][part][e], x[e], sums[c][r]);
+        UNROLLED(d, DEPTH)
+            UNROLLED(r, ROWS) weights[d][r] = load_eight(r, min(first + d * THREADS, EIGHTS - 1));
+        UNROLLED(d, DEPTH)
+            UNROLLED(c, COLUMNS)
+                UNROLLED(part, 2) {
+                    uint index = first + d * THREADS;
+                    uint quad = 2 * min(index, EIGHTS - 1) + part,
+                         column = min(feed_column(c), args.columns - 1);
+                    vec4 x = load_vec4(row_address(args.feed, column, INPUTS), quad);
+                    x = d == 0 || index < EIGHTS ? x : vec4(0);
+                    if (NORMED != 0) {
+                        UNROLLED(e, 4) sums[c][SUMS - 1] = fma(x[e], x[e], sums[c][SUMS - 1]);
+                        x *= load_vec4(args.norm, quad);
+                    }
+                    UNROLLED(r, ROWS)
+                        UNROLLED(e, 4) sums[c][r] = fma(weights[d][r][part][e], x[e], sums[c][r]);
+                }
+    }
+    UNROLLED(c, COLUMNS)
+        UNROLLED(r, SUMS) {
+            float sum = lanes_sum(sums[c][r], SUBGROUP);
+            if (subgroupElect())
+                parts[c * SUMS + r][gl_SubgroupID] = sum;
         }
-    }
-    UNROLLED(c, COLUMNS) UNROLLED(r, SUMS) {
-        float sum = lanes_sum(sums[c][r], SUBGROUP);
-        if (subgroupElect())
-            parts[c * SUMS + r][gl_SubgroupID] = sum;
-    }
     barrier();
     for (uint i = thread_index(); i < COLUMNS * ROWS; i += THREADS) {
         uint first = i / ROWS * SUMS;
         precise vec2 sum = vec2(0);
         UNROLLED(s, SUBGROUPS) sum += vec2(parts[first + i % ROWS][s], parts[first + SUMS - 1][s]);
-        store_result(i % ROWS, i / ROWS, NORMED != 0 ? sum.x * inversesqrt(sum.y / INPUTS + args.epsilon) : sum.x);
+        store_result(i % ROWS, i / ROWS,
+                     NORMED != 0 ? sum.x * inversesqrt(sum.y / INPUTS + args.epsilon) : sum.x);
     }
 }

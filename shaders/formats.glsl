@@ -17,9 +17,11 @@ struct Eight {
 };
 
 const bool FLOATS = FORMAT == F32 || FORMAT == F16 || FORMAT == BF16;
-const bool OFFSET = FORMAT == Q4_1 || FORMAT == Q5_1 || FORMAT == Q2_K || FORMAT == Q4_K || FORMAT == Q5_K;
+const bool OFFSET =
+    FORMAT == Q4_1 || FORMAT == Q5_1 || FORMAT == Q2_K || FORMAT == Q4_K || FORMAT == Q5_K;
 const bool SCALE_APART = !FLOATS && !OFFSET;
-const uint SCALE_RUN = FORMAT == Q3_K || FORMAT == Q6_K || FORMAT == IQ2_XS || FORMAT == IQ2_S ? 16 : 32;
+const uint SCALE_RUN =
+    FORMAT == Q3_K || FORMAT == Q6_K || FORMAT == IQ2_XS || FORMAT == IQ2_S ? 16 : 32;
 
 // ---- From integers to f16 ----
 
@@ -37,7 +39,8 @@ Fields fields(Unit unit, uint at, uint shift, uint count)
 Fields joined(Fields low, Fields high)
 {
     uint mask = 0x01010101u * ((1u << low.count) - 1);
-    uvec2 above = high.shift > low.count ? high.bytes >> high.shift - low.count : high.bytes << low.count - high.shift;
+    uvec2 above = high.shift > low.count ? high.bytes >> high.shift - low.count
+                                         : high.bytes << low.count - high.shift;
     return Fields((low.bytes >> low.shift & mask) | (above & ~mask), 0, low.count + high.count);
 }
 
@@ -49,7 +52,8 @@ uvec4 levels_of(Fields field, uint zero, uint halvings)
     uint bases = base * 0x10001u | gl_NumWorkGroups.z >> 31;
     uvec4 pairs = (field.bytes.xxyy >> uvec4(0, 8, 0, 8) & mask * 0x10001u) | bases;
     UNROLLED(i, 4) {
-        precise f16vec2 levels = unpackFloat2x16(pairs[i]) - unpackFloat2x16((base + (zero << field.shift)) * 0x10001u);
+        precise f16vec2 levels =
+            unpackFloat2x16(pairs[i]) - unpackFloat2x16((base + (zero << field.shift)) * 0x10001u);
         pairs[i] = packFloat2x16(levels);
     }
     return pairs;
@@ -69,7 +73,8 @@ Eight affine(Fields field, float scale, float offset)
 // (field - half its range) * scale.
 Eight centred(Fields field, float scale)
 {
-    return Eight(levels_of(field, 1u << field.count - 1, field.count + 3), scale * (8u << field.count));
+    return Eight(levels_of(field, 1u << field.count - 1, field.count + 3),
+                 scale * (8u << field.count));
 }
 
 // The 32 weights of 16 bytes: the low nibbles, then the high ones.
@@ -89,7 +94,8 @@ Eight looked_up(Fields nibble, float scale)
 // Bit i of `signs` negates weight i. Bits 8 to 15 are ignored.
 Eight with_signs(uvec4 magnitudes, uint signs, float scale)
 {
-    return Eight(magnitudes | (uvec4(signs | signs << 14) << uvec4(15, 14, 11, 10) & 0x80008000u), scale * CODEBOOK_DIVISOR);
+    return Eight(magnitudes | (uvec4(signs | signs << 14) << uvec4(15, 14, 11, 10) & 0x80008000u),
+                 scale * CODEBOOK_DIVISOR);
 }
 
 // Seven signs are stored. The eighth makes their count even.
@@ -103,7 +109,8 @@ uint even_signs(uint bits)
 // The scale is at `at`, and any offset follows it.
 Eight decode_32(Unit unit, uint at, Fields levels)
 {
-    return OFFSET ? affine(levels, half_at(unit, at), half_at(unit, at + 2)) : centred(levels, half_at(unit, at));
+    return OFFSET ? affine(levels, half_at(unit, at), half_at(unit, at + 2))
+                  : centred(levels, half_at(unit, at));
 }
 
 Eight decode_q4(Unit unit, uint n)
@@ -135,7 +142,8 @@ Eight decode_iq4_nl(Unit unit, uint n)
 // The scale is 2^(byte - 127), and the codebook is doubled.
 Eight decode_mxfp4(Unit unit, uint n)
 {
-    return looked_up(nibbles(unit, n / 4 * 17 + 1, n), 0.5 * uintBitsToFloat(byte_at(unit, n / 4 * 17) << 23));
+    return looked_up(nibbles(unit, n / 4 * 17 + 1, n),
+                     0.5 * uintBitsToFloat(byte_at(unit, n / 4 * 17) << 23));
 }
 
 // ---- K-quants ----
@@ -169,14 +177,16 @@ Eight decode_q3_k(Unit unit, uint n)
 {
     uint scales = (word_at(unit, 96 + n / 8 % 2 * 4) >> n / 16 * 4 & 0x0f0f0f0fu) |
                   (word_at(unit, 104) >> n / 8 * 2 & 0x03030303u) << 4;
-    return centred(joined(crumbs(unit, 32, n), high_bits(unit, 0, n)), half_at(unit, 108) * (byte_of(scales, n / 2 % 4) - 32));
+    return centred(joined(crumbs(unit, 32, n), high_bits(unit, 0, n)),
+                   half_at(unit, 108) * (byte_of(scales, n / 2 % 4) - 32));
 }
 
 // The 6-bit scale (0) or minimum (1) of run i, from the 12 bytes at 4.
 float six_bits(Unit unit, uint i, uint which)
 {
     uint first = word_at(unit, 4 + which * 4), last = word_at(unit, 12) >> which * 4;
-    return byte_of(i < 4 ? first & 0x3f3f3f3fu : (last & 0x0f0f0f0fu) | (first >> 2 & 0x30303030u), i % 4);
+    return byte_of(i < 4 ? first & 0x3f3f3f3fu : (last & 0x0f0f0f0fu) | (first >> 2 & 0x30303030u),
+                   i % 4);
 }
 
 Eight decode_q4_k(Unit unit, uint n, bool fifth_bits)
@@ -184,13 +194,15 @@ Eight decode_q4_k(Unit unit, uint n, bool fifth_bits)
     Fields levels = fields(unit, (fifth_bits ? 48 : 16) + n / 8 * 32 + n % 4 * 8, n / 4 % 2 * 4, 4);
     if (fifth_bits)
         levels = joined(levels, high_bits(unit, 16, n));
-    return affine(levels, half_at(unit, 0) * six_bits(unit, n / 4, 0), -half_at(unit, 2) * six_bits(unit, n / 4, 1));
+    return affine(levels, half_at(unit, 0) * six_bits(unit, n / 4, 0),
+                  -half_at(unit, 2) * six_bits(unit, n / 4, 1));
 }
 
 Eight decode_q6_k(Unit unit, uint n)
 {
     Fields low = fields(unit, n / 16 * 64 + n % 8 * 8, n / 8 % 2 * 4, 4);
-    return centred(joined(low, crumbs(unit, 128, n)), half_at(unit, 208) * bitfieldExtract(int(byte_at(unit, 192 + n / 2)), 0, 8));
+    return centred(joined(low, crumbs(unit, 128, n)),
+                   half_at(unit, 208) * bitfieldExtract(int(byte_at(unit, 192 + n / 2)), 0, 8));
 }
 
 // ---- Codebooks of 256 ----
@@ -210,34 +222,38 @@ uint nibble_at(Unit unit, uint at, uint i)
 Eight decode_iq2_xxs(Unit unit, uint n)
 {
     uint at = 2 + n / 4 * 8, signs = word_at(unit, at + 4);
-    return with_signs(eight_codebook[byte_at(unit, at + n % 4)], even_signs(signs >> n % 4 * 7), odd_scale(unit, signs >> 28, 0.125));
+    return with_signs(eight_codebook[byte_at(unit, at + n % 4)], even_signs(signs >> n % 4 * 7),
+                      odd_scale(unit, signs >> 28, 0.125));
 }
 
 Eight decode_iq2_xs(Unit unit, uint n)
 {
     uint code = short_at(unit, 2 + 2 * n);
-    return with_signs(eight_codebook[code & 511], even_signs(code >> 9), odd_scale(unit, nibble_at(unit, 66, n / 2), 0.125));
+    return with_signs(eight_codebook[code & 511], even_signs(code >> 9),
+                      odd_scale(unit, nibble_at(unit, 66, n / 2), 0.125));
 }
 
 Eight decode_iq2_s(Unit unit, uint n)
 {
     uint index = byte_at(unit, 2 + n) | (byte_at(unit, 66 + n / 4) >> n % 4 * 2 & 3) << 8;
-    return with_signs(eight_codebook[index], byte_at(unit, 34 + n), odd_scale(unit, nibble_at(unit, 74, n / 2), 0.125));
+    return with_signs(eight_codebook[index], byte_at(unit, 34 + n),
+                      odd_scale(unit, nibble_at(unit, 74, n / 2), 0.125));
 }
 
 Eight decode_iq3_xxs(Unit unit, uint n)
 {
     uint signs = word_at(unit, 66 + n / 4 * 4);
-    return with_signs(uvec4(four_codebook[byte_at(unit, 2 + 2 * n)], four_codebook[byte_at(unit, 3 + 2 * n)]),
-                  even_signs(signs >> n % 4 * 7), odd_scale(unit, signs >> 28, 0.25));
+    return with_signs(
+        uvec4(four_codebook[byte_at(unit, 2 + 2 * n)], four_codebook[byte_at(unit, 3 + 2 * n)]),
+        even_signs(signs >> n % 4 * 7), odd_scale(unit, signs >> 28, 0.25));
 }
 
 Eight decode_iq3_s(Unit unit, uint n)
 {
     uint ninths = byte_at(unit, 66 + n / 4) >> n % 4 * 2;
     return with_signs(uvec4(four_codebook[byte_at(unit, 2 + 2 * n) | (ninths & 1) << 8],
-                        four_codebook[byte_at(unit, 3 + 2 * n) | (ninths & 2) << 7]),
-                  byte_at(unit, 74 + n), odd_scale(unit, nibble_at(unit, 106, n / 4), 1));
+                            four_codebook[byte_at(unit, 3 + 2 * n) | (ninths & 2) << 7]),
+                      byte_at(unit, 74 + n), odd_scale(unit, nibble_at(unit, 106, n / 4), 1));
 }
 
 Eight decode_iq4_xs(Unit unit, uint n)
@@ -251,7 +267,8 @@ Eight decode_iq4_xs(Unit unit, uint n)
 float float_at(Unit unit, uint i)
 {
     return FORMAT == F16 ? half_at(unit, 2 * i)
-                         : uintBitsToFloat(FORMAT == BF16 ? short_at(unit, 2 * i) << 16 : word_at(unit, 4 * i));
+                         : uintBitsToFloat(FORMAT == BF16 ? short_at(unit, 2 * i) << 16
+                                                          : word_at(unit, 4 * i));
 }
 
 Eight decode_floats(Unit unit, uint n)
@@ -267,22 +284,41 @@ Eight decode_floats(Unit unit, uint n)
 Eight decode(Unit unit, uint n)
 {
     switch (FORMAT) {
-    case Q4_0: case Q4_1: return decode_q4(unit, n);
-    case Q5_0: case Q5_1: return decode_q5(unit, n);
-    case Q8_0: return decode_q8_0(unit, n);
-    case Q2_K: return decode_q2_k(unit, n);
-    case Q3_K: return decode_q3_k(unit, n);
-    case Q4_K: case Q5_K: return decode_q4_k(unit, n, FORMAT == Q5_K);
-    case Q6_K: return decode_q6_k(unit, n);
-    case IQ2_XXS: return decode_iq2_xxs(unit, n);
-    case IQ2_XS: return decode_iq2_xs(unit, n);
-    case IQ2_S: return decode_iq2_s(unit, n);
-    case IQ3_XXS: return decode_iq3_xxs(unit, n);
-    case IQ3_S: return decode_iq3_s(unit, n);
-    case IQ4_NL: return decode_iq4_nl(unit, n);
-    case IQ4_XS: return decode_iq4_xs(unit, n);
-    case MXFP4: return decode_mxfp4(unit, n);
-    default: return decode_floats(unit, n);
+    case Q4_0:
+    case Q4_1:
+        return decode_q4(unit, n);
+    case Q5_0:
+    case Q5_1:
+        return decode_q5(unit, n);
+    case Q8_0:
+        return decode_q8_0(unit, n);
+    case Q2_K:
+        return decode_q2_k(unit, n);
+    case Q3_K:
+        return decode_q3_k(unit, n);
+    case Q4_K:
+    case Q5_K:
+        return decode_q4_k(unit, n, FORMAT == Q5_K);
+    case Q6_K:
+        return decode_q6_k(unit, n);
+    case IQ2_XXS:
+        return decode_iq2_xxs(unit, n);
+    case IQ2_XS:
+        return decode_iq2_xs(unit, n);
+    case IQ2_S:
+        return decode_iq2_s(unit, n);
+    case IQ3_XXS:
+        return decode_iq3_xxs(unit, n);
+    case IQ3_S:
+        return decode_iq3_s(unit, n);
+    case IQ4_NL:
+        return decode_iq4_nl(unit, n);
+    case IQ4_XS:
+        return decode_iq4_xs(unit, n);
+    case MXFP4:
+        return decode_mxfp4(unit, n);
+    default:
+        return decode_floats(unit, n);
     }
 }
 
@@ -290,6 +326,8 @@ uvec4 decode_eight(Unit unit, uint n)
 {
     Eight eight = decode(unit, n);
     if (SCALE_APART)
-        UNROLLED(i, 4) eight.pairs[i] = packFloat2x16(unpackFloat2x16(eight.pairs[i]) * float16_t(eight.scale));
+        UNROLLED(i, 4)
+            eight.pairs[i] =
+                packFloat2x16(unpackFloat2x16(eight.pairs[i]) * float16_t(eight.scale));
     return eight.pairs;
 }

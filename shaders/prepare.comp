@@ -29,7 +29,8 @@ vec4 residual_quad(uint row, uint quad)
     precise vec4 added = vec4(0);
     UNROLLED(k, CHOICES) {
         uvec2 choice = load_uvec2(args.choices, row * CHOICES + k);
-        added = fma(load_vec4(row_address(args.expert_results, choice.x, INPUTS), quad), vec4(uintBitsToFloat(choice.y)), added);
+        added = fma(load_vec4(row_address(args.expert_results, choice.x, INPUTS), quad),
+                    vec4(uintBitsToFloat(choice.y)), added);
     }
     precise vec4 x = CHOICES == 0 ? value_quad(row, quad) : value_quad(row, quad) + added;
     return x;
@@ -67,7 +68,9 @@ vec4 attended(uint row, uint quad)
 {
     step_row own = load_step_row(args.rows, row);
     uint head = quad / HEAD_QUADS;
-    vec4 gate = SOURCE == SOURCE_ATTENTION ? vec4(1) : logistic(gate_quad(row, quad + (head + 1) * HEAD_QUADS));
+    vec4 gate = SOURCE == SOURCE_ATTENTION
+                    ? vec4(1)
+                    : logistic(gate_quad(row, quad + (head + 1) * HEAD_QUADS));
     vec2 statistics = SINKS != 0 ? vec2(load_float(args.sinks, head) * LOG2_E, 1) : NO_KEYS;
     precise vec4 values = vec4(0);
     for (uint first = 0; first < own.partials; first += 4) {
@@ -78,11 +81,12 @@ vec4 attended(uint row, uint quad)
             other_statistics[i] = load_vec2(args.weights, partial * HEADS + head);
             others[i] = value_quad(partial, quad);
         }
-        UNROLLED(i, 4) if (first + i < own.partials) {
-            vec2 factors = merge_statistics(statistics, other_statistics[i]);
-            values = vec4(merge_values(values.xy, others[i].xy, factors),
-                          merge_values(values.zw, others[i].zw, factors));
-        }
+        UNROLLED(i, 4)
+            if (first + i < own.partials) {
+                vec2 factors = merge_statistics(statistics, other_statistics[i]);
+                values = vec4(merge_values(values.xy, others[i].xy, factors),
+                              merge_values(values.zw, others[i].zw, factors));
+            }
     }
     values = values / statistics.y * gate;
     return values;
@@ -91,7 +95,8 @@ vec4 attended(uint row, uint quad)
 vec4 gated_head(uint row, uint quad)
 {
     uint place = quad / HEAD_QUADS, per_key = HEADS / args.key_heads;
-    uint source = (place % per_key * args.key_heads + place / per_key) * HEAD_QUADS + quad % HEAD_QUADS;
+    uint source =
+        (place % per_key * args.key_heads + place / per_key) * HEAD_QUADS + quad % HEAD_QUADS;
     vec4 gate = gate_quad(row, source), weights = load_vec4(args.weights, quad % HEAD_QUADS);
     precise vec4 values = value_quad(row, source);
     values *= inversesqrt(cluster_sum(total(values * values), HEAD_QUADS) / HEAD + args.epsilon);
@@ -131,17 +136,18 @@ void quantise(vec4 values, uint column, uint quad)
         ITEM(uint, record, quad % 32) = bytes.x | bytes.y << 8 | bytes.z << 16 | bytes.w << 24;
     }
     if (quad % (GROUP / 4) == 0)
-        ITEM(uvec2, record + RECORD_VALUE_BYTES(PRODUCT), quad % 32 / (GROUP / 4)) = uvec2(
-            floatBitsToUint(header.x), PRODUCT == PRODUCT_HALF ? floatBitsToUint(header.y) : int(header.y));
+        ITEM(uvec2, record + RECORD_VALUE_BYTES(PRODUCT), quad % 32 / (GROUP / 4)) =
+            uvec2(floatBitsToUint(header.x),
+                  PRODUCT == PRODUCT_HALF ? floatBitsToUint(header.y) : int(header.y));
 }
 
 vec4 source_quad(uint row, uint quad)
 {
     vec4 signs = HADAMARD == 0 ? vec4(1) : load_vec4(args.signs, quad);
-    precise vec4 values = SOURCE <= SOURCE_OUTPUT_NORM ? weighted(row, quad)
+    precise vec4 values = SOURCE <= SOURCE_OUTPUT_NORM  ? weighted(row, quad)
                           : SOURCE == SOURCE_ACTIVATION ? activated_quad(row, quad)
-                          : SOURCE == SOURCE_DELTA_NET ? gated_head(row, quad)
-                                                       : attended(row, quad);
+                          : SOURCE == SOURCE_DELTA_NET  ? gated_head(row, quad)
+                                                        : attended(row, quad);
     return values * signs;
 }
 
@@ -167,7 +173,8 @@ void main()
         if (PRODUCT != PRODUCT_FLOAT && PRODUCT != PRODUCT_F16)
             quantise(values[i], column, quad);
         else if (PRODUCT == PRODUCT_F16 && in_feed(quad))
-            ITEM(uvec2, record_of(column, quad), quad % 32) = uvec2(pack_finite(values[i].xz), pack_finite(values[i].yw));
+            ITEM(uvec2, record_of(column, quad), quad % 32) =
+                uvec2(pack_finite(values[i].xz), pack_finite(values[i].yw));
         else if (PRODUCT == PRODUCT_FLOAT && quad < QUADS)
             ITEM(vec4, row_address(args.feed, column, INPUTS), quad) = values[i];
     }

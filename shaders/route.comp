@@ -1,7 +1,7 @@
 #version 460
-// Chooses each row's experts and schedules their work, in one workgroup. A subgroup takes a row at a
-// time. Then the rows of each expert get neighbouring columns, and are cut into items that go to the
-// list for their count. Atomics decide only where things lie, never a result.
+// Chooses each row's experts and schedules their work, in one workgroup. A subgroup takes a row at
+// a time. Then the rows of each expert get neighbouring columns, and are cut into items that go to
+// the list for their count. Atomics decide only where things lie, never a result.
 #include "shaders/common.glsl"
 ROUTE_CONSTANTS(CONSTANT)
 ARGUMENTS(route_arguments)
@@ -33,20 +33,22 @@ void choose_experts(uint row)
         UNROLLED(i, OWN) ranks[i] = expert == i * SUBGROUP + lane ? 0 : ranks[i];
         largest = k == 0 ? value_of(best) : largest;
         sum += exp(value_of(best) - largest);
-        UNROLLED(turn, TURNS) if (k == turn * SUBGROUP + lane) {
-            chosen[turn] = expert;
-            chosen_logits[turn] = value_of(best);
-        }
+        UNROLLED(turn, TURNS)
+            if (k == turn * SUBGROUP + lane) {
+                chosen[turn] = expert;
+                chosen_logits[turn] = value_of(best);
+            }
     }
     if (NORMALISED == 0) {
         sum = 0;
         UNROLLED(i, OWN) sum += exp(own_logits[i] - largest);
         sum = lanes_sum(sum, SUBGROUP);
     }
-    UNROLLED(turn, TURNS) if (turn * SUBGROUP + lane < USED)
-        ITEM(uvec2, args.choices, row * CHOICES + turn * SUBGROUP + lane) =
-            uvec2(chosen[turn] | atomicAdd(row_counts[chosen[turn]], 1) << 16,
-                  floatBitsToUint(exp(chosen_logits[turn] - largest) / sum));
+    UNROLLED(turn, TURNS)
+        if (turn * SUBGROUP + lane < USED)
+            ITEM(uvec2, args.choices, row * CHOICES + turn * SUBGROUP + lane) =
+                uvec2(chosen[turn] | atomicAdd(row_counts[chosen[turn]], 1) << 16,
+                      floatBitsToUint(exp(chosen_logits[turn] - largest) / sum));
     if (SHARED != 0 && lane == 0)
         ITEM(uvec2, args.choices, row * CHOICES + USED) =
             uvec2(args.shared_column + row, floatBitsToUint(logistic(load_float(logits, EXPERTS))));
@@ -68,31 +70,31 @@ void schedule(uint expert)
 void main()
 {
     uint thread = thread_index(), rows = ONE_ROW != 0 ? 1 : load_uint(args.counts, 0);
-    for (uint expert = thread; expert < EXPERTS; expert += THREADS)
-        row_counts[expert] = 0;
+    for (uint expert = thread; expert < EXPERTS; expert += THREADS) row_counts[expert] = 0;
     if (thread < EXPERT_LISTS)
         item_counts[thread] = 0;
     if (thread == 0)
         column_count = 0;
     barrier();
-    for (uint row = gl_SubgroupID; row < rows; row += SUBGROUPS)
-        choose_experts(row);
+    for (uint row = gl_SubgroupID; row < rows; row += SUBGROUPS) choose_experts(row);
     barrier();
     for (uint expert = thread; expert < EXPERTS; expert += THREADS)
         if (row_counts[expert] != 0)
             schedule(expert);
     barrier();
     if (thread <= EXPERT_LISTS)
-        ITEM(uint, args.tallies, thread) = thread < EXPERT_LISTS ? item_counts[thread] : column_count;
+        ITEM(uint, args.tallies, thread) =
+            thread < EXPERT_LISTS ? item_counts[thread] : column_count;
 
     // Each thread goes back to the choices that it wrote.
-    for (uint row = gl_SubgroupID; row < rows; row += SUBGROUPS) UNROLLED(turn, TURNS) {
-        uint k = turn * SUBGROUP + gl_SubgroupInvocationID;
-        if (k >= USED)
-            break;
-        uint choice = ITEM(uint, args.choices, 2 * (row * CHOICES + k));
-        uint column = first_columns[choice & 0xffff] + (choice >> 16);
-        ITEM(uint, args.choices, 2 * (row * CHOICES + k)) = column;
-        ITEM(uint, args.sources, column) = row;
-    }
+    for (uint row = gl_SubgroupID; row < rows; row += SUBGROUPS)
+        UNROLLED(turn, TURNS) {
+            uint k = turn * SUBGROUP + gl_SubgroupInvocationID;
+            if (k >= USED)
+                break;
+            uint choice = ITEM(uint, args.choices, 2 * (row * CHOICES + k));
+            uint column = first_columns[choice & 0xffff] + (choice >> 16);
+            ITEM(uint, args.choices, 2 * (row * CHOICES + k)) = column;
+            ITEM(uint, args.sources, column) = row;
+        }
 }

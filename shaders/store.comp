@@ -17,7 +17,8 @@ float turned(uint dimension, uint position)
     uint pair = args.adjacent != 0 ? dimension / 2 : dimension % args.pairs;
     uint apart = args.adjacent != 0 ? 1 : args.pairs;
     // The product wraps at a whole turn, which keeps the angle precise at any position.
-    float angle = float(int(position * load_uint(args.turns, pair))) * (6.28318530718 / 4294967296.0);
+    float angle =
+        float(int(position * load_uint(args.turns, pair))) * (6.28318530718 / 4294967296.0);
     float partner = second ? unturned[dimension - apart] : -unturned[dimension + apart];
     return (unturned[dimension] * cos(angle) + partner * sin(angle)) * args.magnitude;
 }
@@ -33,12 +34,14 @@ vec2 normed(vec2 values, uint index, uint head, bool is_query)
         pair += (head - first) * (HEAD / 2);
         squares = 0;
         for (uint quad = thread_index(); quad < count * (HEAD / 4); quad += THREADS) {
-            vec4 x = load_vec4(row_address(args.projected, index, args.stride), first * (HEAD / 4) + quad);
+            vec4 x = load_vec4(row_address(args.projected, index, args.stride),
+                               first * (HEAD / 4) + quad);
             squares += dot(x, x);
         }
     }
     vec2 weights = load_vec2(is_query ? args.query_norm : args.key_norm, pair);
-    return values * weights * inversesqrt(cluster_sum(squares, THREADS) / (count * HEAD) + args.epsilon);
+    return values * weights *
+           inversesqrt(cluster_sum(squares, THREADS) / (count * HEAD) + args.epsilon);
 }
 
 void main()
@@ -52,7 +55,8 @@ void main()
     uint source = head + (args.gated != 0 ? min(head, args.heads) : 0);
     vec2 values = vec2(0);
     if (inside)
-        values = load_vec2(row_address(args.projected, index, args.stride), source * (HEAD / 2) + pair);
+        values =
+            load_vec2(row_address(args.projected, index, args.stride), source * (HEAD / 2) + pair);
 
     if (!is_value) {
         if (NORMED != NORM_NONE)
@@ -75,7 +79,8 @@ void main()
     uint64_t page = head_page(row, row.position / PAGE_TOKENS, (head - args.heads) % args.kv_heads);
     uint key = row.position % PAGE_TOKENS;
     if (is_value)
-        ITEM(uint, page + KEY_BYTES, (key / 4 * (HEAD / 2) + pair) * 4 + key % 4) = pack_finite(values);
+        ITEM(uint, page + KEY_BYTES, (key / 4 * (HEAD / 2) + pair) * 4 + key % 4) =
+            pack_finite(values);
     else
         ITEM(uint, page, (pair / 4 * PAGE_TOKENS + key) * 4 + pair % 4) = pack_finite(values);
 }

@@ -2,7 +2,8 @@
 // The self-test's work for the hardware itself; runtime/check/stress.c has the other half.
 //
 // FILL and VERIFY stream through memory, STRESS_QUADS to a workgroup, at the bus's full rate.
-// COMPUTE chains integers, floats, f16, shared memory and shuffles into one word for each workgroup.
+// COMPUTE chains integers, floats, f16, shared memory and shuffles into one word for each
+// workgroup.
 #include "shaders/common.glsl"
 STRESS_CONSTANTS(CONSTANT)
 ARGUMENTS(stress_arguments)
@@ -28,8 +29,9 @@ void verify()
 {
     uvec4 found[TURNS];
     UNROLLED(turn, TURNS) found[turn] = load_uvec4(args.memory, own_quad(turn));
-    UNROLLED(turn, TURNS) if (found[turn] != pattern(own_quad(turn)))
-        ITEM(uint, args.results, 0) = own_quad(turn) + 1;
+    UNROLLED(turn, TURNS)
+        if (found[turn] != pattern(own_quad(turn)))
+            ITEM(uint, args.results, 0) = own_quad(turn) + 1;
 }
 
 // Every float here is a whole number that its type holds exactly.
@@ -39,7 +41,8 @@ void compute()
     sum = 0;
     [[dont_unroll]] for (uint turn = 0; turn < STRESS_ROUNDS; turn++) {
         float wide = fma(float(x & 0xfff), float(x >> 21), float(x >> 12 & 0xffff));
-        uvec2 halves = uvec2(fma(f16vec2(x & 31, x >> 5 & 31), f16vec2(x >> 10 & 31), f16vec2(x >> 24)));
+        uvec2 halves =
+            uvec2(fma(f16vec2(x & 31, x >> 5 & 31), f16vec2(x >> 10 & 31), f16vec2(x >> 24)));
         x = (x + uint(wide) + halves.x * halves.y + 1) * 0x7feb352du;
         words[thread] = x ^= x >> 15;
         barrier();

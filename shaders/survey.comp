@@ -16,5 +16,5 @@ void main()
     }
     float peak = subgroupMax(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)));
     if (subgroupElect())
-        ITEM(float, args.peaks, gl_WorkGroupID.y * CHUNKS + chunk) = peak;
+        ITEM(float, args.peaks, gl_WorkGroupID.y *CHUNKS + chunk) = peak;
 }

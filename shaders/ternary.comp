@@ -72,8 +72,9 @@ uint add_quad(uint sum, uvec2 weights, uvec4 activations[2], uint k)
     if (PRODUCT == PRODUCT_DOT)
         return dotPacked4x8EXT(int(weights.x), int(activations[0][k])) + int(sum);
     precise f16vec2 halves = unpackFloat2x16(sum);
-    UNROLLED(i, 2) halves = fma(unpackFloat2x16(weights[i]),
-                                unpackFloat2x16(activations[k / 2][k % 2 * 2 + i]), halves);
+    UNROLLED(i, 2)
+        halves = fma(unpackFloat2x16(weights[i]),
+                     unpackFloat2x16(activations[k / 2][k % 2 * 2 + i]), halves);
     return packFloat2x16(halves);
 }
 
@@ -88,7 +89,8 @@ float last_sum(uint sum, uint start)
 
 void end_group(uint c, uint r, uint sum, float weight_scale, uvec2 header)
 {
-    precise float slice = fma(last_sum(sum, header.y) * weight_scale, uintBitsToFloat(header.x), slice_sums[c][r]);
+    precise float slice =
+        fma(last_sum(sum, header.y) * weight_scale, uintBitsToFloat(header.x), slice_sums[c][r]);
     slice_sums[c][r] = slice;
 }
 
@@ -97,24 +99,33 @@ void end_group(uint c, uint r, uint sum, float weight_scale, uvec2 header)
 // such chunks, so a column takes them all.
 void add_block(uint first_slot, uint block, bool past)
 {
-    const uint LOADS = PRODUCT == PRODUCT_HALF ? 2 : 1, WORDS = PACKING == PACKING_TRITS ? 8 : 4 / LOADS;
+    const uint LOADS = PRODUCT == PRODUCT_HALF ? 2 : 1,
+               WORDS = PACKING == PACKING_TRITS ? 8 : 4 / LOADS;
     uint sums[OWN_COLUMNS][OWN_ROWS];
     UNROLLED(chunk, 8 / WORDS) {
         uvec2 weights[OWN_ROWS][WORDS][4];
-        UNROLLED(r, OWN_ROWS) UNROLLED(i, WORDS) UNROLLED(k, 4)
-            weights[r][i][k] = operand(held[first_slot + r], chunk * WORDS + i, k);
-        UNROLLED(c, OWN_COLUMNS) UNROLLED(i, WORDS) {
-            uint word = chunk * WORDS + i, group = word / GROUP_WORDS;
-            uint64_t record = record_of(block, c);
-            uvec4 activations[2];
-            UNROLLED(n, LOADS) activations[n] = load_uvec4(record, word * LOADS + n);
-            if (word % GROUP_WORDS == 0)
-                UNROLLED(r, OWN_ROWS) sums[c][r] = first_sum(held[first_slot + r], record, group);
-            UNROLLED(k, 4) UNROLLED(r, OWN_ROWS)
-                sums[c][r] = add_quad(sums[c][r], weights[r][i][k], activations, k);
-            if ((word + 1) % GROUP_WORDS == 0) UNROLLED(r, OWN_ROWS)
-                end_group(c, r, sums[c][r], past ? 0 : quad_scale(held[first_slot + r], 4 * word), group_header(record, group));
-        }
+        UNROLLED(r, OWN_ROWS)
+            UNROLLED(i, WORDS)
+                UNROLLED(k, 4)
+                    weights[r][i][k] = operand(held[first_slot + r], chunk * WORDS + i, k);
+        UNROLLED(c, OWN_COLUMNS)
+            UNROLLED(i, WORDS) {
+                uint word = chunk * WORDS + i, group = word / GROUP_WORDS;
+                uint64_t record = record_of(block, c);
+                uvec4 activations[2];
+                UNROLLED(n, LOADS) activations[n] = load_uvec4(record, word * LOADS + n);
+                if (word % GROUP_WORDS == 0)
+                    UNROLLED(r, OWN_ROWS)
+                        sums[c][r] = first_sum(held[first_slot + r], record, group);
+                UNROLLED(k, 4)
+                    UNROLLED(r, OWN_ROWS)
+                        sums[c][r] = add_quad(sums[c][r], weights[r][i][k], activations, k);
+                if ((word + 1) % GROUP_WORDS == 0)
+                    UNROLLED(r, OWN_ROWS)
+                        end_group(c, r, sums[c][r],
+                                  past ? 0 : quad_scale(held[first_slot + r], 4 * word),
+                                  group_header(record, group));
+            }
     }
 }
 

@@ -33,38 +33,48 @@ void fetch(uint slice, uint turn_of_slice)
     uint block = slice + turn_of_slice * SLICES;
     next_is_past = slice >= SLICES || block >= blocks;
     block = min(block, blocks - 1);
-    UNROLLED(turn, ROW_TURNS) if (turn * TEAM + member < ROWS)
-        next_trits[turn] = load_trits(job_tiles(blocks * TILE_BYTES(PACKING, SCALES)), tile_row(turn * TEAM + member), block, blocks);
+    UNROLLED(turn, ROW_TURNS)
+        if (turn * TEAM + member < ROWS)
+            next_trits[turn] = load_trits(job_tiles(blocks * TILE_BYTES(PACKING, SCALES)),
+                                          tile_row(turn * TEAM + member), block, blocks);
     UNROLLED(turn, RECORD_TURNS)
-        next_records[turn] = load_uvec4(args.feed, block * args.feed_columns * RECORD + record_parts[turn]);
+        next_records[turn] =
+            load_uvec4(args.feed, block * args.feed_columns * RECORD + record_parts[turn]);
 }
 
 void stage()
 {
-    UNROLLED(turn, ROW_TURNS) if (turn * TEAM + member < ROWS) {
-        uint row = split * ROWS + turn * TEAM + member;
-        UNROLLED(word, 8) {
-            uvec4 codes;
-            UNROLLED(k, 4) codes[k] = quad_codes(next_trits[turn], 4 * word + k);
-            STAGE(weights, row, word, (codes + 0x7f7f7f7fu) ^ 0x80808080u); // each byte less one
+    UNROLLED(turn, ROW_TURNS)
+        if (turn * TEAM + member < ROWS) {
+            uint row = split * ROWS + turn * TEAM + member;
+            UNROLLED(word, 8) {
+                uvec4 codes;
+                UNROLLED(k, 4) codes[k] = quad_codes(next_trits[turn], 4 * word + k);
+                STAGE(weights, row, word,
+                      (codes + 0x7f7f7f7fu) ^ 0x80808080u); // each byte less one
+            }
+            UNROLLED(i, SCALES)
+                row_scales[i * SPLITS * ROWS + row] =
+                    next_is_past ? 0 : quad_scale(next_trits[turn], 16 * i);
         }
-        UNROLLED(i, SCALES)
-            row_scales[i * SPLITS * ROWS + row] = next_is_past ? 0 : quad_scale(next_trits[turn], 16 * i);
-    }
-    UNROLLED(turn, RECORD_TURNS) if (turn * TEAM + member < COLUMNS * RECORD) {
-        uint item = turn * TEAM + member, column = split * COLUMNS + item / RECORD, part = item % RECORD;
-        if (part < 8)
-            STAGE(activations, column, part, next_records[turn]);
-        else UNROLLED(i, min(GROUPS, 2))
-            column_scales[((part - 8) * 2 + i) * SPLITS * COLUMNS + column] =
-                uintBitsToFloat(next_records[turn][2 * i]);
-    }
+    UNROLLED(turn, RECORD_TURNS)
+        if (turn * TEAM + member < COLUMNS * RECORD) {
+            uint item = turn * TEAM + member, column = split * COLUMNS + item / RECORD,
+                 part = item % RECORD;
+            if (part < 8)
+                STAGE(activations, column, part, next_records[turn]);
+            else
+                UNROLLED(i, min(GROUPS, 2))
+                    column_scales[((part - 8) * 2 + i) * SPLITS * COLUMNS + column] =
+                        uintBitsToFloat(next_records[turn][2 * i]);
+        }
 }
 
 void add_group(uint group)
 {
     Integers sums[DOWN][ACROSS];
-    UNROLLED(i, DOWN) UNROLLED(j, ACROSS) sums[i][j] = Integers(0);
+    UNROLLED(i, DOWN)
+        UNROLLED(j, ACROSS) sums[i][j] = Integers(0);
     UNROLLED(step, STEPS) {
         uint at = (group * STEPS + step) * STEP_ITEMS;
         Activations b[ACROSS];
@@ -76,12 +86,15 @@ void add_group(uint group)
             UNROLLED(j, ACROSS) sums[i][j] = coopMatMulAdd(a, b[j], sums[i][j]);
         }
     }
-    // A stride of zero repeats a vector of scales across a matrix, whatever its layout in registers.
+    // A stride of zero repeats a vector of scales across a matrix, whatever its layout in
+    // registers.
     Floats across[ACROSS], down;
     UNROLLED(j, ACROSS)
-        coopMatLoad(across[j], column_scales, group * SPLITS * COLUMNS + staged_column(j), 0, BY_ROW);
+        coopMatLoad(across[j], column_scales, group * SPLITS * COLUMNS + staged_column(j), 0,
+                    BY_ROW);
     UNROLLED(i, DOWN) {
-        coopMatLoad(down, row_scales, group * SCALES / GROUPS * SPLITS * ROWS + staged_row(i), 0, BY_COLUMN);
+        coopMatLoad(down, row_scales, group * SCALES / GROUPS * SPLITS * ROWS + staged_row(i), 0,
+                    BY_COLUMN);
         UNROLLED(j, ACROSS) {
             Floats exact = Floats(sums[i][j]);
             UNROLLED(e, exact.length()) {

@@ -31,7 +31,8 @@ void load_codebook(uint64_t codebook)
 // `row` counts from the one that `tiles` starts with.
 void load_unit(Unit unit, uint64_t tiles, uint row, uint block, uint blocks)
 {
-    uint lane = row % TILE_ROWS, tile = tile_index(row, block, blocks) * (TILE_ROWS * UNIT_BYTES / 16);
+    uint lane = row % TILE_ROWS,
+         tile = tile_index(row, block, blocks) * (TILE_ROWS * UNIT_BYTES / 16);
     UNROLLED(plane, UNIT_BYTES / 16) {
         uvec4 words = load_uvec4(tiles + plane * 512, tile + lane);
         UNROLLED(i, 4) unit_words[unit][4 * plane + i] = words[i];
@@ -41,14 +42,16 @@ void load_unit(Unit unit, uint64_t tiles, uint row, uint block, uint blocks)
         UNROLLED(i, 2) unit_words[unit][UNIT_BYTES / 16 * 4 + i] = words[i];
     }
     if ((UNIT_BYTES & 4) != 0)
-        unit_words[unit][UNIT_BYTES / 8 * 2] = load_uint(tiles + (UNIT_BYTES & ~7) * TILE_ROWS, 4 * tile + lane);
+        unit_words[unit][UNIT_BYTES / 8 * 2] =
+            load_uint(tiles + (UNIT_BYTES & ~7) * TILE_ROWS, 4 * tile + lane);
     if ((UNIT_BYTES & 2) != 0)
         unit_ends[unit] = load_float16_t(tiles + (UNIT_BYTES & ~3) * TILE_ROWS, 8 * tile + lane);
 }
 
 uint whole_word(Unit unit, uint index)
 {
-    return 4 * index + 2 == UNIT_BYTES ? float16BitsToUint16(unit_ends[unit]) : unit_words[unit][index];
+    return 4 * index + 2 == UNIT_BYTES ? float16BitsToUint16(unit_ends[unit])
+                                       : unit_words[unit][index];
 }
 
 uint byte_at(Unit unit, uint at)
@@ -69,5 +72,7 @@ float half_at(Unit unit, uint at)
 uint word_at(Unit unit, uint at)
 {
     uint low = whole_word(unit, at / 4) >> at % 4 * 8;
-    return at % 4 == 0 ? low : low | whole_word(unit, min(at / 4 + 1, UNIT_WORDS - 1)) << (32 - at % 4 * 8);
+    return at % 4 == 0
+               ? low
+               : low | whole_word(unit, min(at / 4 + 1, UNIT_WORDS - 1)) << (32 - at % 4 * 8);
 }

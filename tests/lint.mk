@@ -2,7 +2,7 @@
 
 FILES := $(wildcard $(shell git ls-files --cached --others --exclude-standard 2>/dev/null))
 LINT_C = $(filter %.c,$(FILES))
-LINT_LAYOUT = $(filter %.c %.h,$(FILES))
+LINT_LAYOUT = $(filter %.c %.h %.comp %.glsl,$(FILES))
 LINT_PYTHON = $(filter %.py,$(FILES))
 LINT_TYPED = $(filter-out tests/%,$(LINT_PYTHON)) $(filter $(TYPED_TOOLS),$(LINT_PYTHON))
 LINT_SHELL = $(filter %.sh,$(FILES)) $(shell grep -slE '^#!/bin/(ba)?sh' $(FILES) /dev/null)

@@ -34,7 +34,9 @@ pytest: $(BUILD)/trivet
 sanitized: $(LIBRARIES) $(LIBRARY_BUILD)/cmocka.o
 	@$(MAKE) $(SANITIZED) $(BUILD)/sanitized/trivet $(filter-out unit-gpu_%,$(UNIT_RUNS))
 	@$(MAKE) $(SANITIZED) pytest \
-	    PYTEST='tests --numprocesses=$(shell nproc) -m "not unsanitized"'
+	    PYTEST='tests --numprocesses=$(shell nproc) -m "not unsanitized and not gpu and not long"'
+	@$(MAKE) $(SANITIZED) pytest \
+	    PYTEST='tests/model/test_tiny.py --numprocesses=$(shell nproc) -k "llama_cpps and gpu"'
 
 kl: $(BUILD)/trivet
 	$(PYTEST_RUN) tests/trained tests/model -m long -k '$(KL)' \

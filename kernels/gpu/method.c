@@ -29,7 +29,8 @@ void method_settle(struct method *method, bool without_dot)
 uint32_t method_slices(const struct method *method, uint32_t inputs, uint32_t outputs)
 {
     const struct condition shape = {.inputs = inputs, .outputs = outputs};
-    return LESSER(method_choose(method, TOPIC_SLICES, shape).slices, DIVIDE_UP(inputs, TILE_INPUTS));
+    return LESSER(method_choose(method, TOPIC_SLICES, shape).slices,
+                  DIVIDE_UP(inputs, TILE_INPUTS));
 }
 
 uint32_t tiling_threads(const struct method *method, const struct tiling *tiling)
@@ -60,9 +61,11 @@ static bool cores_allow(const struct method *method, enum topic topic, const str
     // The f16 cores add in an order of their own.
     bool suited = topic == TOPIC_TERNARY ? method->arithmetic.product == PRODUCT_DOT
                                          : features->half_cores && !method->exact;
-    // The staged rows and columns, a matrix for each subgroup, and the scales or a codebook.
+    // As in cores.glsl: the staged rows and columns, a matrix for each subgroup, and the scales or
+    // a codebook.
     uint32_t staged = tiling->splits * (tiling->rows + tiling->columns);
-    uint32_t shared_bytes = staged * (topic == TOPIC_TERNARY && features->core_depth < 16 ? 272 : 144) + threads / features->subgroup * side * side * 4 +
+    uint32_t row_bytes = topic == TOPIC_TERNARY && features->core_depth < 16 ? 272 : 144;
+    uint32_t shared_bytes = staged * row_bytes + threads / features->subgroup * side * side * 4 +
                             (topic == TOPIC_TERNARY ? staged * 16 : CODEBOOK_BYTES_MAX);
     return side && suited && tiling->own_rows % side == 0 && tiling->own_columns % side == 0 &&
            shared_bytes <= features->shared_bytes &&

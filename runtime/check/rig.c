@@ -348,7 +348,8 @@ static bool warm_up(struct rig *rig, struct error *error)
         best = fmin(best, clock_seconds() - start);
     }
     // A hot GPU never gets back to its best, so the mark follows it.
-    rig->gauge_seconds = first || best > 1.1 * rig->gauge_seconds ? best : fmin(best, rig->gauge_seconds);
+    rig->gauge_seconds =
+        first || best > 1.1 * rig->gauge_seconds ? best : fmin(best, rig->gauge_seconds);
     return true;
 }
 

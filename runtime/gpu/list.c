@@ -1,6 +1,6 @@
 // Records, submits and awaits lists of commands.
-#include "runtime/base/pulse.h"
 #include "runtime/base/clock.h"
+#include "runtime/base/pulse.h"
 #include "runtime/gpu/state.h"
 
 #include <assert.h>
