@@ -5,6 +5,7 @@
 #include "runtime/base/limits.h"
 
 #include <stdio.h>
+#include <string.h>
 
 enum topic {
     TOPIC_ARITHMETIC,
@@ -72,6 +73,11 @@ union choice {
     struct delta_tiling delta;
     uint32_t values[sizeof(struct tiling) / sizeof(uint32_t)];
 };
+
+static inline bool choices_equal(const union choice *a, const union choice *b)
+{
+    return memcmp(a->values, b->values, sizeof a->values) == 0;
+}
 
 struct rule {
     enum topic topic;

@@ -1,7 +1,5 @@
 #include "runtime/check/candidates.h"
 
-#include <string.h>
-
 enum { UNROLLED_MAX = 64 }; // rows x columns x depth of a lane; more only compiles slowly
 
 static bool is_sensible(const struct candidates *candidates, const struct candidate *candidate)
@@ -34,7 +32,8 @@ void candidates_add(struct candidates *candidates, struct candidate candidate)
     if (candidates->count == CANDIDATES_MAX || !is_sensible(candidates, &candidate))
         return;
     for (uint32_t i = 0; i < candidates->count; i++)
-        if (memcmp(&candidates->all[i], &candidate, sizeof candidate) == 0)
+        if (candidates->all[i].slices == candidate.slices &&
+            choices_equal(&candidates->all[i].choice, &candidate.choice))
             return;
     candidates->all[candidates->count++] = candidate;
 }

@@ -53,8 +53,9 @@ static bool rate_arithmetic(struct rig *rig, double *cost, struct error *error)
 {
     static const uint32_t WIDTHS[] = {1, 1, 8, STEP_ROWS_MAX};
     struct race race = {{TOPIC_ARITHMETIC}, 0, 2, apply_half_attention, rig->executor};
+    const size_t count = COUNT_OF(WIDTHS);
     double costs[2] = {1, 1};
-    for (size_t i = 0; i < COUNT_OF(WIDTHS); i++) {
+    for (size_t i = 0; i < count; i++) {
         race.width = WIDTHS[i];
         if (!rig_race(rig, &race, error))
             return false;
@@ -65,7 +66,7 @@ static bool rate_arithmetic(struct rig *rig, double *cost, struct error *error)
     apply_half_attention(rig->executor, half);
     if (!rig_judge(rig, &right, error))
         return false;
-    *cost = right ? pow(costs[half], 1.0 / COUNT_OF(WIDTHS)) : INFINITY;
+    *cost = right ? pow(costs[half], 1.0 / (double)count) : INFINITY;
     return true;
 }
 
@@ -176,18 +177,23 @@ static void spell_out_rules(struct tuner *tuner)
     profile->rule_count += (uint32_t)(next - profile->rules);
 }
 
-// Leaves out each rule that the next, wider one repeats.
+static bool is_covered_by(const struct rule *rule, const struct rule *wider)
+{
+    struct condition widened = rule->condition;
+    widened.width = wider->condition.width;
+    return rule->topic == wider->topic && rule->condition.width < widened.width &&
+           memcmp(&widened, &wider->condition, sizeof widened) == 0 &&
+           choices_equal(&rule->choice, &wider->choice);
+}
+
+// Leaves out each rule that the next one repeats.
 static void merge_rules(struct profile *profile)
 {
     uint32_t kept = 0;
-    for (uint32_t i = 0; i < profile->rule_count; i++) {
-        struct rule widened = profile->rules[i];
-        const struct rule *next = &profile->rules[LESSER(i + 1, profile->rule_count - 1)];
-        widened.condition.width = next->condition.width;
-        if (profile->rules[i].condition.width >= widened.condition.width ||
-            memcmp(&widened, next, sizeof widened) != 0)
+    for (uint32_t i = 0; i < profile->rule_count; i++)
+        if (i + 1 == profile->rule_count ||
+            !is_covered_by(&profile->rules[i], &profile->rules[i + 1]))
             profile->rules[kept++] = profile->rules[i];
-    }
     profile->rule_count = kept;
 }
 
@@ -270,9 +276,9 @@ static bool run_heat(struct tuner *tuner, struct search *search, struct error *e
 static void add_other_widths(struct search *search)
 {
     const struct entry *entry = search->entry;
-    uint32_t below = search->bucket, above = search->bucket + 1;
-    while (below > 0 && !is_searched(bucket_widths[--below])) {
-    }
+    uint32_t below = search->bucket ? search->bucket - 1 : 0, above = search->bucket + 1;
+    while (!is_searched(bucket_widths[below]))
+        below--;
     struct candidate narrower = current(entry, below);
     candidates_add(&search->candidates, narrower);
     if (is_tiled(entry->subject.topic)) {
