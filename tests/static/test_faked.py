@@ -106,6 +106,7 @@ def test_serve_lays_out_the_27b(machine, board, bonsai):
 def test_a_dead_gpu_costs_a_reboot_at_once_only_where_no_reset_works(machine, board, tiny):
     sysrq = machine.root / "proc/sysrq-trigger"
     sysrq.touch()
+    machine.kill_jobs()
     command = machine.command("serve", tiny, "--reboot", "on", "--system-root", machine.root)
     (machine.root / "trusted").touch()
     server = Server(command, machine.root, machine.environment())
