@@ -9,11 +9,10 @@ static uint64_t launch_pair(struct launcher launcher, const struct step *step, u
     const struct placed_op *op = &layout->placed[index];
     struct placed_op embedding = *layout->placed;
     embedding.residual = op->earlier_residual;
-    launcher.width = LESSER(bucket_widths[bucket_of(step->row_count)], layout->capacity.rows);
+    launcher.width = bucket_width(bucket_of(step->row_count), layout->capacity.rows);
     launch_op(&launcher, &embedding);
     if (step->output_count)
-        launcher.width =
-            LESSER(bucket_widths[bucket_of(step->output_count)], layout->capacity.outputs);
+        launcher.width = bucket_width(bucket_of(step->output_count), layout->capacity.outputs);
     if (index)
         launch_op(&launcher, op);
     if (op->op->kind != OP_EXPERTS)

@@ -131,7 +131,7 @@ uint64_t bank_strip_bytes(const struct bank *bank, uint32_t packing)
 {
     if (bank->topic == TOPIC_DENSE)
         return matrix_row_bytes(&bank->parts->matrix);
-    uint64_t blocks = DIVIDE_UP(bank->inputs, bank_block_inputs(bank));
+    uint64_t blocks = bank_blocks(bank);
     return blocks * (bank->topic == TOPIC_TERNARY ? TILE_BYTES(packing, bank->scales)
                                                   : TILE_ROWS * bank_unit_bytes(bank));
 }

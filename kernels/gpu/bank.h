@@ -53,6 +53,12 @@ uint32_t bank_product(const struct bank *bank, const struct method *method);
 uint32_t bank_block_inputs(const struct bank *bank);
 uint32_t bank_unit_bytes(const struct bank *bank);
 
+// How many of those a row has.
+static inline uint32_t bank_blocks(const struct bank *bank)
+{
+    return DIVIDE_UP(bank->inputs, bank_block_inputs(bank));
+}
+
 // Rows are stored in strips: a row of tiles, or one row of a dense bank. An expert has whole
 // strips.
 uint32_t bank_strip_rows(const struct bank *bank);

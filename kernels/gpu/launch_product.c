@@ -25,23 +25,18 @@ static struct tiling tiling_of(const struct method *method, const struct bank *b
     return method_choose(method, bank->topic, condition_of(bank, width)).tiling;
 }
 
-static uint32_t blocks_of(const struct bank *bank)
-{
-    return DIVIDE_UP(bank->inputs, bank_block_inputs(bank));
-}
-
 // blocks.comp cuts a unit into parts of 64 weights, where there are more slices than units.
 static uint32_t parts_of(const struct bank *bank, uint32_t slices)
 {
-    return bank->topic == TOPIC_BLOCKS && blocks_of(bank) < slices ? bank_block_inputs(bank) / 64
-                                                                   : 1;
+    return bank->topic == TOPIC_BLOCKS && bank_blocks(bank) < slices ? bank_block_inputs(bank) / 64
+                                                                     : 1;
 }
 
 // Short rows have fewer blocks than a rule may have splits. Their threads take more rows instead.
 static struct tiling fitted(const struct method *method, const struct bank *bank,
                             struct tiling tiling)
 {
-    uint32_t blocks = blocks_of(bank) * (tiling.cores ? 1 : parts_of(bank, tiling.splits));
+    uint32_t blocks = bank_blocks(bank) * (tiling.cores ? 1 : parts_of(bank, tiling.splits));
     if (tiling.splits <= blocks)
         return tiling;
     union choice fewer = {.tiling = tiling};

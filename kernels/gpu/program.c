@@ -103,8 +103,7 @@ static bool record_outputs(struct bucket *bucket, struct launcher launcher, stru
     return gpu_list_end(bucket->sampling, error);
 }
 
-// The bucket's width, cut to the capacity; 0 if no step can need this bucket.
-static uint32_t width_of(uint32_t bucket, uint32_t most)
+uint32_t bucket_width(uint32_t bucket, uint32_t most)
 {
     return (bucket ? bucket_widths[bucket - 1] : 0) < most ? LESSER(bucket_widths[bucket], most)
                                                            : 0;
@@ -116,7 +115,8 @@ static void require_pipelines(struct launcher launcher)
     for (uint32_t i = 0; i < BUCKET_COUNT; i++) {
         for (uint32_t n = 0; n < layout->ops->count; n++) {
             bool head = layout->ops->ops[n].kind == OP_HEAD;
-            launcher.width = width_of(i, head ? layout->capacity.outputs : layout->capacity.rows);
+            launcher.width =
+                bucket_width(i, head ? layout->capacity.outputs : layout->capacity.rows);
             if (launcher.width)
                 launch_op(&launcher, &layout->placed[n]);
         }
@@ -134,10 +134,10 @@ bool program_record(struct program *program, struct arena *arena, struct pool *p
     for (uint32_t i = 0; i < BUCKET_COUNT; i++) {
         struct bucket *bucket = &program->buckets[i];
         *bucket = (struct bucket){.parts = TAKE(arena, struct gpu_list *, layout->ops->count)};
-        launcher.width = width_of(i, layout->capacity.rows);
+        launcher.width = bucket_width(i, layout->capacity.rows);
         if (launcher.width && !record_layers(bucket, launcher, error))
             return false;
-        launcher.width = width_of(i, layout->capacity.outputs);
+        launcher.width = bucket_width(i, layout->capacity.outputs);
         if (launcher.width && !record_outputs(bucket, launcher, error))
             return false;
     }

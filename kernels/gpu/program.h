@@ -22,5 +22,8 @@ bool program_record(struct program *program, struct arena *arena, struct pool *p
 
 uint32_t bucket_of(uint32_t width);
 
+// The bucket's width, cut to the capacity `most`; 0 if no step can need this bucket.
+uint32_t bucket_width(uint32_t bucket, uint32_t most);
+
 // Fills in what the engine needs to size its steps.
 void program_predict(const struct launcher *launcher, struct executor *executor);
